@@ -1,0 +1,1 @@
+"""Discover new, stable inorganic crystals."""

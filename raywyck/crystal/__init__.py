@@ -1,0 +1,1 @@
+"""Space groups, genes and crystals, and the files that hold them."""

@@ -1,0 +1,115 @@
+"""Reading and writing CIF. gemmi does the parsing: pymatgen misreads files that lack an operator list."""
+
+from collections import Counter
+
+import gemmi
+import numpy as np
+
+from raywyck.crystal.crystal import Cell, Crystal
+from raywyck.crystal.elements import SYMBOLS, atomic_number
+from raywyck.crystal.gene import check_size
+from raywyck.crystal.groups import group
+from raywyck.errors import InputError
+
+_FULL_OCCUPANCY = 0.995
+
+
+def structure_blocks(text: str) -> list[gemmi.cif.Block]:
+    """The data blocks that have atoms."""
+    try:
+        document = gemmi.cif.read_string(text)
+    except (ValueError, RuntimeError) as error:
+        raise InputError(f"is not valid CIF ({error})") from error
+    blocks = [block for block in document if len(block.find_values("_atom_site_fract_x"))]
+    if not blocks:
+        raise InputError("has no data block with atoms")
+    return blocks
+
+
+def read_block(block: gemmi.cif.Block) -> Cell:
+    try:
+        structure = gemmi.make_small_structure_from_block(block)
+    except (ValueError, RuntimeError) as error:
+        raise InputError(f"is not valid CIF ({error})") from error
+    if not structure.cell.is_crystal() or not structure.cell.volume > 0:
+        raise InputError("has no valid unit cell")
+    if not structure.sites:
+        raise InputError("has no _atom_site_label column")
+    check_size(len(structure.sites))
+    _check_symmetry_is_stated(structure)
+    for site in structure.sites:
+        if not site.occ >= _FULL_OCCUPANCY:
+            raise InputError(f"partial occupancy: {site.label} has {site.occ:g}")
+        if site.element.atomic_number == 0:
+            raise InputError(f"site {site.label} names no element")
+        if not np.isfinite(site.fract.tolist()).all():
+            raise InputError(f"a coordinate of site {site.label} is not a number")
+    atoms = structure.get_all_unit_cell_sites()
+    return Cell(
+        np.array(structure.cell.orth.mat.tolist()).T,
+        np.array([atomic_number(atom.element.name) for atom in atoms]),
+        np.array([atom.fract.tolist() for atom in atoms]),
+    )
+
+
+def read_cif(text: str) -> Cell:
+    """The one structure in `text`."""
+    blocks = structure_blocks(text)
+    if len(blocks) > 1:
+        raise InputError(f"holds {len(blocks)} structures where one is expected")
+    return read_block(blocks[0])
+
+
+def _check_symmetry_is_stated(structure: gemmi.SmallStructure) -> None:
+    if structure.symops or structure.spacegroup_hall:
+        return
+    symbol, found = structure.spacegroup_hm, structure.spacegroup
+    if found is None and (symbol or structure.spacegroup_number > 1):
+        raise InputError(f"lists no symmetry operators, and {symbol or 'a number alone'!r} names no setting")
+    if found is not None and found.ext in "12" and ":" not in symbol:
+        raise InputError(
+            f"{symbol} has two origins: list the symmetry operators, or add :1 or :2 to the symbol"
+        )
+
+
+def write_cif(crystal: Crystal) -> str:
+    """The conventional cell with its space group, operators and asymmetric unit."""
+    space_group = group(crystal.gene.space_group)
+    operators = [
+        _operator(rotation, translation + centre)
+        for centre in space_group.centring
+        for rotation, translation in zip(space_group.rotations, space_group.translations, strict=True)
+    ]
+    lengths = np.linalg.norm(crystal.lattice, axis=1)
+    axes = crystal.lattice / lengths[:, None]
+    angles = np.degrees(np.arccos([axes[1] @ axes[2], axes[0] @ axes[2], axes[0] @ axes[1]]))
+    lines = [
+        f"data_{crystal.gene.formula}",
+        f"_symmetry_space_group_name_H-M '{gemmi.find_spacegroup_by_ops(gemmi.GroupOps(operators)).xhm()}'",
+        f"_symmetry_Int_Tables_number {space_group.number}",
+        *(f"_cell_length_{name} {value:.6f}" for name, value in zip("abc", lengths, strict=True)),
+        *(
+            f"_cell_angle_{name} {value:.6f}"
+            for name, value in zip(("alpha", "beta", "gamma"), angles, strict=True)
+        ),
+        "loop_",
+        "_symmetry_equiv_pos_as_xyz",
+        *(f"'{operator.triplet()}'" for operator in operators),
+        "loop_",
+        *(
+            f"_atom_site_{name}"
+            for name in ("label", "type_symbol", "fract_x", "fract_y", "fract_z", "occupancy")
+        ),
+    ]
+    seen: Counter[int] = Counter()
+    for (z, _), (x, y, w) in zip(crystal.gene, crystal.coordinates.round(8) % 1, strict=True):
+        seen[z] += 1
+        lines.append(f"{SYMBOLS[z]}{seen[z]} {SYMBOLS[z]} {x:.8f} {y:.8f} {w:.8f} 1")
+    return "\n".join(lines) + "\n"
+
+
+def _operator(rotation: np.ndarray, translation: np.ndarray) -> gemmi.Op:
+    operator = gemmi.Op()
+    operator.rot = np.rint(rotation * gemmi.Op.DEN).astype(int).tolist()
+    operator.tran = (np.rint(translation * gemmi.Op.DEN).astype(int) % gemmi.Op.DEN).tolist()
+    return operator

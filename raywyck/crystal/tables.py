@@ -1,0 +1,84 @@
+"""Reading CSV tables as text, the way people and spreadsheets save them."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from raywyck.errors import InputError
+from raywyck.storage import Location
+
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN = 20  # rows, to pass over a title and notes
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int  # where it starts in the file
+    cells: list[str]  # one for each column
+    surplus: bool  # it has more cells than the header has columns
+
+
+@dataclass(frozen=True)
+class Table:
+    file: Location
+    header: list[str]  # as written
+    rows: list[Row]
+
+    def column(self, name: str) -> int | None:
+        """The index of a column, whatever its letter case and spacing."""
+        found = [i for i, title in enumerate(self.header) if _key(title) == name]
+        if len(found) > 1:
+            raise InputError(f"{self.file}: has {len(found)} columns named {name}")
+        return found[0] if found else None
+
+    def cell(self, row: Row, name: str) -> str:
+        """Empty if the table has no such column."""
+        if row.surplus:
+            raise InputError(
+                "has more cells than the header; put quotes around a cell that holds the separator"
+            )
+        index = self.column(name)
+        return "" if index is None else row.cells[index]
+
+
+def read_table(file: Location, *layouts: Sequence[str]) -> Table:
+    """Read a table whose header has all the columns of one of `layouts`."""
+    try:
+        text = file.read().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{file}: is not UTF-8 text; save it as CSV UTF-8") from error
+    csv.field_size_limit(max(len(text), csv.field_size_limit()))
+    for delimiter in _DELIMITERS:
+        reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+        for header in itertools.islice(reader, _HEADER_WITHIN):
+            if any(set(layout) <= set(map(_key, header)) for layout in layouts):
+                rows, line = [], reader.line_num + 1
+                for written in reader:
+                    cells = [cell.strip() for cell in written] + [""] * (len(header) - len(written))
+                    if any(cells) and written != header:
+                        rows.append(Row(line, cells[: len(header)], any(cells[len(header) :])))
+                    line = reader.line_num + 1
+                return Table(file, [title.strip() for title in header], rows)
+    wanted = ", or ".join(" and ".join(layout) for layout in layouts)
+    raise InputError(f"{file}: found no header row with the columns {wanted}")
+
+
+def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """CSV in which no text would run as a spreadsheet formula."""
+    buffer = io.StringIO()
+    csv.writer(buffer, lineterminator="\n").writerows(
+        map(_inert, row) for row in itertools.chain([header], rows)
+    )
+    return buffer.getvalue()
+
+
+def _inert(cell: object) -> object:
+    is_formula = isinstance(cell, str) and re.match(r"[=+\-@]", cell)
+    return f"'{cell}" if is_formula and not re.fullmatch(r"[+-][\d.]+([eE][+-]?\d+)?", str(cell)) else cell
+
+
+def _key(title: str) -> str:
+    return re.sub(r"[\s_-]+", "_", title.strip().lower())

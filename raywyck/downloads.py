@@ -1,0 +1,45 @@
+"""Public data that is fetched on first use, into a cache."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pooch
+
+from raywyck.errors import InputError
+from raywyck.storage import Location
+
+
+@dataclass(frozen=True)
+class Download:
+    url: str
+    name: str  # in the cache
+    checksum: str | None  # None where the address pins a commit and the publisher gives no checksum
+
+
+def _cdvae(folder: str) -> tuple[Download, ...]:
+    base = "https://raw.githubusercontent.com/txie-93/cdvae/f857f598d6f6cca5dc1ea0582d228f12dcc2c2ea/data"
+    return tuple(
+        Download(f"{base}/{folder}/{s}.csv", f"{folder}-{s}.csv", None) for s in ("train", "val", "test")
+    )
+
+
+DATA_SETS = {"mp-20": _cdvae("mp_20"), "perov-5": _cdvae("perov_5")}
+REFERENCES = {
+    "mp": Download(
+        "https://api.figshare.com/v2/file/download/40344436",
+        "2023-02-07-mp-computed-structure-entries.json.gz",
+        "md5:76fc748db6b175bb80de4c276d27c235",
+    )
+}
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("RAYWYCK_CACHE") or pooch.os_cache("raywyck"))
+
+
+def fetch(download: Download) -> Location:
+    try:
+        return Location.of(pooch.retrieve(download.url, download.checksum, download.name, cache_folder()))
+    except (OSError, ValueError) as error:
+        raise InputError(f"could not download {download.url}: {error}") from error

@@ -1,0 +1,1 @@
+"""The padded Wyckoff VAE: encoding, network, losses and sampling."""

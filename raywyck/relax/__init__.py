@@ -1,0 +1,1 @@
+"""Building starts and relaxing them on the asymmetric unit."""

@@ -1,0 +1,1 @@
+"""References, the hull, uniqueness and novelty."""

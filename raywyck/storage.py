@@ -1,0 +1,122 @@
+"""Files and folders, on disk or wherever a `pyarrow.fs` URI points."""
+
+import hashlib
+import json
+import uuid
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import fs
+
+from raywyck.errors import InputError
+
+
+@dataclass(frozen=True)
+class Location:
+    """A file or folder. It can be sent to a worker, where it means the same."""
+
+    filesystem: fs.FileSystem
+    path: str
+    shown: str  # as the user wrote it
+
+    @classmethod
+    def of(cls, where: "str | Path") -> "Location":
+        if "://" not in str(where):
+            return cls(fs.LocalFileSystem(), Path(where).expanduser().resolve().as_posix(), str(where))
+        try:
+            filesystem, path = fs.FileSystem.from_uri(str(where))
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(f"{where}: {error}") from error
+        return cls(filesystem, path.rstrip("/"), str(where))
+
+    def __str__(self) -> str:
+        return self.shown
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(self.filesystem, f"{self.path}/{name}", f"{self.shown.rstrip('/')}/{name}")
+
+    @property
+    def name(self) -> str:
+        return PurePosixPath(self.path).name
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.filesystem, fs.LocalFileSystem)
+
+    def is_file(self) -> bool:
+        return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.File)
+
+    def is_folder(self) -> bool:
+        return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.Directory)
+
+    def files(self, recursive: bool = False) -> list["Location"]:
+        """The files in this folder, by name, without hidden ones. None if there is no such folder."""
+        found = self.filesystem.get_file_info(fs.FileSelector(self.path, True, recursive))
+        names = (PurePosixPath(info.path).relative_to(self.path) for info in found if info.is_file)
+        return [self / str(name) for name in sorted(names) if not any(p.startswith(".") for p in name.parts)]
+
+    def read(self) -> bytes:
+        """The contents, decompressed if the name ends in `.gz` or `.bz2`."""
+        if not self.is_file():
+            raise InputError(
+                f"{self}: " + ("is a folder, not a file" if self.is_folder() else "no such file")
+            )
+        try:
+            with self.filesystem.open_input_stream(self.path) as stream:
+                return bytes(stream.read())
+        except OSError as error:
+            raise InputError(f"{self}: cannot be read ({error})") from error
+
+    def read_json(self) -> Any:
+        try:
+            return json.loads(self.read())
+        except ValueError as error:
+            raise InputError(f"{self}: is not JSON ({error})") from error
+
+    def read_table(self, columns: list[str] | None = None) -> pa.Table:
+        with self.filesystem.open_input_file(self.path) as source:
+            return pq.ParquetFile(source).read(columns)
+
+    def write(self, contents: bytes) -> None:
+        """Readers see the whole file or none of it. A name that ends in `.gz` is compressed."""
+        if not self.is_local:  # an object store shows an object only once it is complete
+            with self.filesystem.open_output_stream(self.path) as stream:
+                stream.write(contents)
+            return
+        target = Path(self.path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".{uuid.uuid4().hex}.{target.name}")
+        try:
+            with self.filesystem.open_output_stream(partial.as_posix()) as stream:
+                stream.write(contents)
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def write_json(self, value: Any) -> None:
+        self.write((json.dumps(value, indent=2, allow_nan=False) + "\n").encode())
+
+    def write_table(self, table: pa.Table) -> None:
+        sink = pa.BufferOutputStream()
+        pq.write_table(table, sink, compression="zstd")
+        self.write(sink.getvalue().to_pybytes())
+
+    def remove(self) -> None:
+        if self.is_folder():
+            self.filesystem.delete_dir(self.path)
+        elif self.is_file():
+            self.filesystem.delete_file(self.path)
+
+
+BUNDLED = Location.of(Path(__file__).with_name("bundled"))
+
+
+def digest(*parts: Any) -> str:
+    """A short fingerprint of bytes and of values that JSON can hold."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        hasher.update(part if isinstance(part, bytes) else json.dumps(part, sort_keys=True).encode())
+    return hasher.hexdigest()[:16]
