@@ -3,6 +3,8 @@
 import hashlib
 import json
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -80,21 +82,32 @@ class Location:
         with self.filesystem.open_input_file(self.path) as source:
             return pq.ParquetFile(source).read(columns)
 
-    def write(self, contents: bytes) -> None:
+    @contextmanager
+    def writer(self) -> Iterator[pa.NativeFile]:
         """Readers see the whole file or none of it. A name that ends in `.gz` is compressed."""
         if not self.is_local:  # an object store shows an object only once it is complete
             with self.filesystem.open_output_stream(self.path) as stream:
-                stream.write(contents)
+                yield stream
             return
         target = Path(self.path)
         target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.with_name(f".{uuid.uuid4().hex}.{target.name}")
         try:
             with self.filesystem.open_output_stream(partial.as_posix()) as stream:
-                stream.write(contents)
+                yield stream
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
+
+    def write(self, contents: bytes) -> None:
+        with self.writer() as stream:
+            stream.write(contents)
+
+    def move_to(self, target: "Location") -> None:
+        """Within one file system. It replaces any file that is there."""
+        if self.is_local:
+            Path(target.path).parent.mkdir(parents=True, exist_ok=True)
+        self.filesystem.move(self.path, target.path)
 
     def write_json(self, value: Any) -> None:
         self.write((json.dumps(value, indent=2, allow_nan=False) + "\n").encode())

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from raywyck.crystal.gene import Gene
 from raywyck.crystal.groups import Floats, cosets, group
+from raywyck.storage import digest
 
 if TYPE_CHECKING:
     from pymatgen.core import Structure
@@ -30,6 +31,12 @@ class Cell:
     @property
     def volume_per_atom(self) -> float:
         return abs(float(np.linalg.det(self.lattice))) / len(self.numbers)
+
+    def fingerprint(self) -> str:
+        """Equal for two readings of one file, even where their last bits differ."""
+        return digest(
+            self.numbers.tolist(), *((a.round(6) + 0.0).tolist() for a in (self.lattice, self.coordinates))
+        )
 
     def to_pymatgen(self) -> "Structure":
         from pymatgen.core import Structure  # slow to import, and most processes never need it

@@ -11,7 +11,7 @@ from raywyck.crystal.gene import Gene
 from raywyck.crystal.symmetry import find_gene
 from raywyck.crystal.tables import Row, Table, read_table
 from raywyck.errors import InputError
-from raywyck.storage import Location
+from raywyck.storage import Location, digest
 
 
 @dataclass(frozen=True)
@@ -37,17 +37,31 @@ def read_inputs(sources: Sequence[str]) -> Iterator[Material | Skipped]:
         yield from _read_cif_file(file) if _is_cif(file) else _read_rows(file)
 
 
-def read_materials(sources: Sequence[str], on_skip: Callable[[Skipped], None]) -> list[Material]:
-    """The usable inputs, of which there must be one at least."""
-    materials = []
+def read_all(sources: Sequence[str], on_skip: Callable[[Skipped], None]) -> list[Material | Skipped]:
+    """Every input, of which one at least must be usable."""
+    inputs = []
     for entry in read_inputs(sources):
+        inputs.append(entry)
         if isinstance(entry, Skipped):
             on_skip(entry)
-        else:
-            materials.append(entry)
-    if not materials:
+    if not any(isinstance(entry, Material) for entry in inputs):
         raise InputError(f"no usable gene or structure in {', '.join(sources)}")
-    return materials
+    return inputs
+
+
+def read_materials(sources: Sequence[str], on_skip: Callable[[Skipped], None]) -> list[Material]:
+    """The usable inputs."""
+    return [entry for entry in read_all(sources, on_skip) if isinstance(entry, Material)]
+
+
+def digest_inputs(inputs: Sequence[Material | Skipped]) -> str:
+    """Of what the inputs say, wherever their files lie."""
+    parts: list[object] = []
+    for entry in inputs:
+        parts.append(entry.id)
+        if isinstance(entry, Material):
+            parts += [entry.gene.digest(), entry.cell and entry.cell.fingerprint()]
+    return digest(*parts)
 
 
 def _files(source: str) -> list[Location]:

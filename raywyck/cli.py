@@ -1,0 +1,132 @@
+"""The command line. Commands import their machinery late, so that help and wrong options answer at once."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar, get_origin
+
+import typer
+
+from raywyck.errors import InputError, RaywyckError
+from raywyck.settings import ReferenceSettings, ScreenSettings, Settings, TrainSettings
+
+app = typer.Typer(
+    help="Discover new, stable inorganic crystals.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+S = TypeVar("S", bound=Settings)
+
+
+def _command_for(kind: type[S], argument: str | None = None) -> Callable[[Callable[[S], None]], None]:
+    """Makes a command with an option for each setting, and `argument` as its positional one."""
+
+    def register(run: Callable[[S], None]) -> None:
+        def command(config: str | None, **options: Any) -> None:
+            run(
+                kind.load(config, {name: value for name, value in options.items() if value not in (None, [])})
+            )
+
+        def parameter(name: str, annotation: Any, info: Any) -> inspect.Parameter:
+            annotated = Annotated[annotation | None, info]  # type: ignore[valid-type]
+            return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotated)
+
+        parameters = []
+        for name, field in kind.model_fields.items():
+            is_list = get_origin(field.annotation) is list
+            text = field.description or ""
+            if not field.is_required() and field.default not in (None, []):
+                text += f" Default: {field.default[0] if is_list else field.default}."
+            # Values stay text, so that the settings alone judge them, as they do those from YAML.
+            annotation = list[str] if is_list else bool if field.annotation is bool else str
+            info = typer.Argument(help=text) if name == argument else typer.Option(help=text, metavar="VALUE")
+            parameters.append(parameter(name, annotation, info))
+        parameters.append(
+            parameter("config", str, typer.Option(help="YAML with any of these.", metavar="FILE"))
+        )
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {p.name: p.annotation for p in parameters}
+        app.command(run.__name__, help=run.__doc__)(command)
+
+    return register
+
+
+@_command_for(ScreenSettings)
+def screen(settings: ScreenSettings) -> None:
+    """Sample candidates, relax them, and find the new and stable ones."""
+    from raywyck.pipeline.screen import screen
+    from raywyck.report.terminal import show_summary
+
+    show_summary(screen(settings))
+
+
+@_command_for(TrainSettings, "data")
+def train(settings: TrainSettings) -> None:
+    """Train the padded Wyckoff VAE on genes or structures."""
+    from raywyck.pipeline.train import train
+
+    metrics = train(settings)
+    for name in ("wyckoff_accuracy", "space_group_accuracy", "gene_accuracy"):
+        typer.echo(f"{name}: {metrics[name]:.1%}")
+    typer.echo(f"Model: {settings.out}")
+
+
+@_command_for(ReferenceSettings, "structures")
+def reference(settings: ReferenceSettings) -> None:
+    """Relax known structures into a reference on the potential's own energy scale."""
+    from raywyck.pipeline.build_reference import build_reference
+
+    typer.echo(f"{build_reference(settings):,} phases: {settings.out}")
+
+
+@app.command()
+def genes(inputs: Annotated[list[str], typer.Argument(help="CIF files, folders or tables.")]) -> None:
+    """Print the canonical gene of each input, as CSV."""
+    from raywyck.crystal.inputs import read_materials
+    from raywyck.crystal.tables import format_table
+    from raywyck.report.progress import note
+
+    rows = ((m.id, m.gene.space_group, m.gene.sites) for m in read_materials(inputs, note))
+    typer.echo(format_table(["material_id", "space_group", "sites"], rows), nl=False)
+
+
+@app.command()
+def hull(
+    table: Annotated[str, typer.Argument(help="CSV with formula and energy_per_atom (eV).")],
+    reference: Annotated[
+        str, typer.Option(help="bundled, mp, a table or an entries JSON, on the table's scale.")
+    ],
+) -> None:
+    """Print the table as CSV, with each row's signed e_above_hull."""
+    from raywyck.crystal.tables import format_table
+    from raywyck.report.progress import note
+    from raywyck.stability.energies import read_energy_table
+    from raywyck.stability.reference import load_reference, place_rows
+    from raywyck.storage import Location
+
+    energies = read_energy_table(Location.of(table))
+    loaded = load_reference(reference)
+    note(f"E_hull against {loaded.name} ({loaded.energy_source})")
+    values = place_rows(energies, loaded, note)
+    if all(value is None for value in values):
+        raise InputError(f"{table}: no row could be placed on the hull")
+    kept = [i for i in range(len(energies.header)) if i != energies.column("e_above_hull")]
+    rows = ([*(row.cells[i] for i in kept), value] for row, value in zip(energies.rows, values, strict=True))
+    typer.echo(format_table([*(energies.header[i] for i in kept), "e_above_hull"], rows), nl=False)
+
+
+def main(arguments: list[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        return app(arguments or ["--help"], prog_name="raywyck", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        return _fail(error.format_message(), 2)
+    except (RaywyckError, OSError) as error:
+        return _fail(str(getattr(error, "cause", error)), 1)  # Ray wraps what a worker raised
+
+
+def _fail(message: str, code: int) -> int:
+    typer.echo(f"raywyck: {' '.join(message.split())}", err=True)
+    return code

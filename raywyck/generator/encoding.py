@@ -1,0 +1,99 @@
+"""Genes as padded tensors: one slot for each element, and zeros in the slots that a gene does not use."""
+
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from ase.data import covalent_radii
+from torch import Tensor
+
+from raywyck.crystal.elements import LAST_ELEMENT, by_position_in_formula
+from raywyck.crystal.gene import Gene
+from raywyck.crystal.groups import LETTERS, N_GROUPS, group
+
+N_ELEMENT_CLASSES = LAST_ELEMENT + 1  # class 0 is "no element"
+N_LETTERS = len(LETTERS)
+
+_BINS = 10
+N_ELEMENT_FEATURES = 18 + 7 + 4 + 12 + 5 * _BINS
+
+
+class Encoded(NamedTuple):
+    """Slots follow the order of a formula, the most electropositive element first."""
+
+    groups: Tensor  # (n,) the space group's number less one
+    numbers: Tensor  # (n, slots) atomic numbers
+    counts: Tensor  # (n, slots, 27) how many sites the element has on each letter
+
+    def select(self, rows: Tensor) -> "Encoded":
+        return Encoded(*(tensor[rows] for tensor in self))
+
+    def parts(self) -> list["Encoded"]:
+        """In pieces that a network can take at once."""
+        return [Encoded(*piece) for piece in zip(*(tensor.split(4096) for tensor in self), strict=True)]
+
+    def to(self, device: torch.device) -> "Encoded":
+        return Encoded(*(tensor.to(device) for tensor in self))
+
+
+def encode(genes: Sequence[Gene], n_slots: int) -> Encoded:
+    numbers = np.zeros((len(genes), n_slots), np.int64)
+    counts = np.zeros((len(genes), n_slots, N_LETTERS), np.int16)
+    for row, gene in enumerate(genes):
+        slots = sorted(gene.elements, key=by_position_in_formula)
+        numbers[row, : len(slots)] = slots
+        for z, letter in gene:
+            counts[row, slots.index(z), LETTERS.index(letter)] += 1
+    groups = torch.tensor([gene.space_group - 1 for gene in genes])
+    return Encoded(groups, torch.from_numpy(numbers), torch.from_numpy(counts))
+
+
+def decode(encoded: Encoded) -> list[Gene]:
+    """The inverse of `encode`. Raises if a row is no valid gene."""
+    sites: list[list[tuple[int, str]]] = [[] for _ in encoded.groups]
+    rows, slots, letters = encoded.counts.nonzero().T
+    columns = rows, encoded.numbers[rows, slots], letters, encoded.counts[rows, slots, letters]
+    for row, z, letter, count in zip(*(column.tolist() for column in columns), strict=True):
+        sites[row] += [(z, LETTERS[letter])] * count
+    return [Gene.of(index + 1, pairs) for index, pairs in zip(encoded.groups.tolist(), sites, strict=True)]
+
+
+def position_tables() -> tuple[Tensor, Tensor]:
+    """For each group and letter (230, 27): the atoms of one site in the primitive cell, which is 0 where
+    the group lacks the letter, and whether the position is free, so that it can hold several sites."""
+    atoms, is_free = torch.zeros(N_GROUPS, N_LETTERS), torch.zeros(N_GROUPS, N_LETTERS, dtype=torch.bool)
+    for index in range(N_GROUPS):
+        space_group = group(index + 1)
+        for column, position in enumerate(space_group.positions.values()):
+            atoms[index, column] = position.multiplicity / len(space_group.centring)
+            is_free[index, column] = position.freedom > 0
+    return atoms, is_free
+
+
+def element_features() -> Tensor:
+    """CGCNN's nine properties of each element (95, 91), one-hot in bins. A missing value has no bin."""
+    from pymatgen.core import Element  # slow to import; a stored model has its own copy of the result
+
+    elements = [Element.from_Z(z) for z in range(1, N_ELEMENT_CLASSES)]
+    with warnings.catch_warnings(action="ignore"):  # about each missing value
+        measured = [
+            [element.X for element in elements],
+            [covalent_radii[element.Z] for element in elements],
+            np.log([element.ionization_energy or np.nan for element in elements]),
+            [element.electron_affinity for element in elements],
+            np.log([float(element.molar_volume or np.nan) for element in elements]),
+        ]
+    blocks = [
+        np.eye(18)[[element.group - 1 for element in elements]],
+        np.eye(7)[[element.row - 1 for element in elements]],
+        np.eye(4)[["spdf".index(element.block) for element in elements]],
+        np.eye(12)[
+            [(element.group if element.group <= 12 else element.group - 10) - 1 for element in elements]
+        ],
+    ]
+    for values in np.array(measured, dtype=float):
+        scaled = (values - np.nanmin(values)) / (np.nanmax(values) - np.nanmin(values))
+        blocks.append(np.floor(scaled * _BINS).clip(max=_BINS - 1)[:, None] == np.arange(_BINS))
+    return torch.tensor(np.pad(np.hstack(blocks), ((1, 0), (0, 0))), dtype=torch.float32)

@@ -1,0 +1,62 @@
+"""The model folder: a trained VAE, its latent density and the digests of the genes that it was given."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from numpy.typing import NDArray
+
+from raywyck.errors import InputError
+from raywyck.generator.density import Density
+from raywyck.generator.vae import Architecture, PaddedVAE
+from raywyck.storage import BUNDLED, Location, digest
+
+FORMAT = 1
+MANIFEST = "model.json"  # written last, so a folder that has it is whole
+WEIGHTS = "weights.safetensors"
+METRICS = "metrics.json"
+
+
+@dataclass(frozen=True)
+class Model:
+    vae: PaddedVAE
+    density: Density
+    training_genes: NDArray[np.int64]  # digests, of the validation split too
+    max_atoms: int  # the largest primitive cell among them
+    provenance: dict[str, Any]  # settings, versions and a digest of the data
+
+    def weights(self) -> bytes:
+        tensors = {f"vae.{name}": tensor for name, tensor in self.vae.state_dict().items()}
+        tensors |= {f"density.{name}": tensor for name, tensor in self.density._asdict().items()}
+        return safetensors.torch.save(tensors | {"training_genes": torch.from_numpy(self.training_genes)})
+
+    def digest(self) -> str:
+        return digest(self.weights(), self.max_atoms)
+
+    def save(self, folder: Location, metrics: dict[str, Any]) -> None:
+        (folder / WEIGHTS).write(self.weights())
+        (folder / METRICS).write_json(metrics)
+        described = {"architecture": asdict(self.vae.architecture), "max_atoms": self.max_atoms}
+        (folder / MANIFEST).write_json({"format": FORMAT, **described, "provenance": self.provenance})
+
+
+def load_model(name: str) -> Model:
+    """`bundled`, or a folder that `raywyck train` wrote."""
+    folder = BUNDLED / "model" if name == "bundled" else Location.of(name)
+    if not (folder / MANIFEST).is_file():
+        raise InputError(f"{folder}: is not a finished model folder (it has no {MANIFEST})")
+    manifest = (folder / MANIFEST).read_json()
+    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+        raise InputError(f"{folder}: is not a model of format {FORMAT}; a newer raywyck may have written it")
+    try:
+        tensors = safetensors.torch.load((folder / WEIGHTS).read())
+        vae = PaddedVAE(Architecture(**manifest["architecture"])).requires_grad_(False)
+        vae.load_state_dict({name: tensors[f"vae.{name}"] for name in vae.state_dict()})
+        density = Density(*(tensors[f"density.{name}"] for name in Density._fields))
+        return Model(
+            vae, density, tensors["training_genes"].numpy(), manifest["max_atoms"], manifest["provenance"]
+        )
+    except (safetensors.SafetensorError, KeyError, TypeError, RuntimeError) as error:
+        raise InputError(f"{folder}: the model is damaged ({error!r})") from error

@@ -1,0 +1,207 @@
+"""Train: genes become padded matrices, Ray Train fits the VAE, and the model folder is written."""
+
+import json
+import tempfile
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+import ray.train
+import ray.train.torch
+import torch
+import torch.distributed
+
+from raywyck.crystal.gene import Gene
+from raywyck.crystal.inputs import read_materials
+from raywyck.errors import InputError, RaywyckError, SettingsError
+from raywyck.generator.density import fit_density
+from raywyck.generator.encoding import Encoded, encode
+from raywyck.generator.losses import Losses, accuracies
+from raywyck.generator.model import MANIFEST, METRICS, WEIGHTS, Model, load_model
+from raywyck.generator.training import Training, split, trained_vae
+from raywyck.generator.vae import Architecture
+from raywyck.pipeline.runtime import count_resource, ray_session, versions
+from raywyck.relax.device import dedicate_process
+from raywyck.report import progress
+from raywyck.settings import TrainSettings
+from raywyck.stability.novelty import digests_of
+from raywyck.storage import Location, digest
+
+_CHECKPOINTS = "checkpoints"
+_STATE, _HISTORY = "state.safetensors", "history.json"
+_N_CHECKPOINTS = 20  # over a whole training; each costs a validation pass and a report
+_LEAST_GENES = 10
+_MOST_FAILURES = 5
+
+Metrics = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Job:
+    settings: TrainSettings
+    architecture: Architecture
+    genes: "ray.ObjectRef[tuple[Encoded, Encoded]]"
+    threads: int
+    epochs_done: Location  # the first worker writes it, and the driver shows it
+
+
+def train(settings: TrainSettings) -> Metrics:
+    """Write the model folder, and return its metrics. After a crash, the same settings resume."""
+    out = Location.of(settings.out)
+    _check_is_ours(out)
+    given = [material.gene for material in read_materials(settings.data, progress.note)]
+    genes = _choose(given, settings)
+    encoded = encode(genes, max(settings.n_elements or [len(gene.elements) for gene in genes]))
+    identity = settings.model_dump(exclude={"data", "out", "workers", "cpus"})
+    identity["data"] = digest(*(tensor.numpy().tobytes() for tensor in encoded))
+    if (out / MANIFEST).is_file():
+        return _finished(out, identity)
+
+    architecture = Architecture(
+        encoded.numbers.shape[1], int(encoded.counts.max()), settings.latent_size, settings.width
+    )
+    training, validation = split(encoded, settings.seed)
+    with ray_session(settings.cpus):
+        state, history = _fit(
+            settings, architecture, (training, validation), out / _CHECKPOINTS, digest(identity)
+        )
+
+    vae = trained_vae(state, architecture).requires_grad_(False)
+    if not all(weights.isfinite().all() for weights in vae.parameters()):
+        raise SettingsError(f"training diverged: lower --learning-rate from {settings.learning_rate}")
+    progress.note("fitting the latent density")
+    means, log_variances = map(
+        torch.cat, zip(*(vae.posterior(part) for part in training.parts()), strict=True)
+    )
+    density = fit_density(means, log_variances.exp(), torch.Generator().manual_seed(settings.seed))
+    provenance = {"settings": identity, "versions": versions()}
+    model = Model(vae, density, digests_of(given), max(gene.n_atoms for gene in genes), provenance)
+    sizes = {"training_genes": len(training.groups), "validation_genes": len(validation.groups)}
+    metrics = {**accuracies(vae, validation), **sizes, "history": history}
+    model.save(out, metrics)
+    (out / _CHECKPOINTS).remove()
+    return metrics
+
+
+def _check_is_ours(out: Location) -> None:
+    if (out / MANIFEST).is_file():
+        return
+    allowed = {WEIGHTS, METRICS} if (out / _CHECKPOINTS).is_folder() else set()
+    if out.is_file() or any(file.name not in allowed for file in out.files()):
+        raise SettingsError(f"{out} exists and is not a model folder: use a new or empty folder as --out")
+
+
+def _choose(given: list[Gene], settings: TrainSettings) -> list[Gene]:
+    genes = [gene for gene in given if not settings.n_elements or len(gene.elements) in settings.n_elements]
+    if len(genes) < _LEAST_GENES:
+        among = (
+            f" of {len(given)} have the chosen number of elements" if settings.n_elements else " were given"
+        )
+        raise InputError(f"training needs {_LEAST_GENES} crystals at least, and {len(genes)}{among}")
+    if settings.workers > min(settings.batch_size, len(genes) // 2):
+        raise SettingsError(f"a batch is too small to share among --workers {settings.workers}")
+    return genes
+
+
+def _finished(out: Location, identity: dict[str, Any]) -> Metrics:
+    stored = load_model(str(out)).provenance["settings"]
+    if changed := [name for name in identity if identity[name] != stored.get(name)]:
+        raise SettingsError(f"{out} holds a model trained with other {', '.join(changed)}: use another --out")
+    progress.note(f"{out} is already trained")
+    return dict((out / METRICS).read_json())
+
+
+def _fit(
+    settings: TrainSettings,
+    architecture: Architecture,
+    genes: tuple[Encoded, Encoded],
+    storage: Location,
+    name: str,
+) -> tuple[bytes, list[Metrics]]:
+    """Ray resumes any run of the same name, so `name` is a digest of all that the result depends on."""
+    cpus, workers = count_resource("CPU"), settings.workers
+    if workers > cpus:
+        raise SettingsError(f"--workers {workers} needs as many CPUs, and Ray has {cpus}")
+    job = _Job(settings, architecture, ray.put(genes), min(cpus // workers, 4), storage / f"{name}.json")
+    trainer = ray.train.torch.TorchTrainer(
+        _work,
+        train_loop_config={"job": job},
+        scaling_config=ray.train.ScalingConfig(num_workers=workers, use_gpu=count_resource("GPU") >= workers),
+        run_config=ray.train.RunConfig(
+            name=name,
+            storage_path=storage.path,
+            storage_filesystem=storage.filesystem,
+            failure_config=ray.train.FailureConfig(max_failures=_MOST_FAILURES),
+            checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
+        ),
+    )
+    with progress.stage("train", "epochs", settings.epochs) as advance:
+        stop = threading.Event()
+        follower = threading.Thread(target=_follow, args=(job.epochs_done, advance, stop))
+        follower.start()
+        try:
+            checkpoint = trainer.fit().checkpoint
+        except ray.train.TrainingFailedError as error:
+            raise RaywyckError(f"training failed: {str(error).strip().splitlines()[-1]}") from error
+        finally:
+            stop.set()
+            follower.join()
+    assert checkpoint is not None  # the last epoch always reports one
+    return _read(checkpoint)
+
+
+def _follow(epochs_done: Location, advance: Callable[[int], None], stop: threading.Event) -> None:
+    shown, is_last = 0, False
+    while not is_last:
+        is_last = stop.wait(1)
+        if epochs_done.is_file():
+            done = epochs_done.read_json()
+            advance(done - shown)
+            shown = done
+
+
+def _read(checkpoint: "ray.train.Checkpoint") -> tuple[bytes, list[Metrics]]:
+    with checkpoint.as_directory() as folder:
+        return Path(folder, _STATE).read_bytes(), json.loads(Path(folder, _HISTORY).read_bytes())
+
+
+def _work(config: dict[str, _Job]) -> None:
+    job, context = config["job"], ray.train.get_context()
+    rank, n_workers, epochs = context.get_world_rank(), context.get_world_size(), job.settings.epochs
+    dedicate_process()
+    torch.set_num_threads(job.threads)
+    wrapping = {"broadcast_buffers": False, "gradient_as_bucket_view": True}
+    training = Training(
+        job.architecture,
+        job.settings,
+        lambda vae: ray.train.torch.prepare_model(vae, parallel_strategy_kwargs=wrapping),
+    )
+    genes, validation = (part.to(training.device) for part in ray.get(job.genes))
+    history: list[Metrics] = []
+    if checkpoint := ray.train.get_checkpoint():
+        state, history = _read(checkpoint)
+        training.restore(state)
+
+    while training.epochs_done < epochs:
+        losses = training.run_epoch(genes, rank, n_workers)
+        torch.distributed.all_reduce(losses)
+        history.append(
+            {
+                "epoch": training.epochs_done,
+                **dict(zip(Losses._fields, (losses / n_workers).tolist(), strict=True)),
+            }
+        )
+        if (epochs - training.epochs_done) % max(epochs // _N_CHECKPOINTS, 1) == 0:
+            with tempfile.TemporaryDirectory() as folder:
+                if rank == 0:
+                    history[-1] |= accuracies(training.vae, validation)
+                    Path(folder, _STATE).write_bytes(training.save())
+                    Path(folder, _HISTORY).write_text(json.dumps(history))
+                ray.train.report(
+                    history[-1], ray.train.Checkpoint.from_directory(folder) if rank == 0 else None
+                )
+        if rank == 0:
+            job.epochs_done.write_json(training.epochs_done)

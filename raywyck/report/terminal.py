@@ -1,0 +1,33 @@
+"""A finished run's funnel and best hits, for a terminal."""
+
+from typing import Any
+
+from rich.console import Console
+from rich.table import Column, Table
+
+
+def show_summary(summary: dict[str, Any]) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    funnel = Table("Step", Column("Left", justify="right"), "Lost", box=None)
+    for step in summary["funnel"]:
+        lost = ", ".join(f"{count:,} {reason}" for reason, count in step["lost"].items())
+        funnel.add_row(step["step"], f"{step['count']:,}", lost)
+    console.print("", funnel, "")
+
+    reference = summary["references"][0]
+    console.print(
+        f"E_hull by {summary['potential']} against {reference['name']} ({reference['energy_source']})."
+    )
+    if summary["best_hits"]:
+        hits = Table("Best hits", "Formula", Column("E_hull", justify="right"), "Group", "Sites", box=None)
+        for hit in summary["best_hits"]:
+            group = str(hit["relaxed_space_group"])
+            hits.add_row(hit["id"], hit["formula"], f"{hit['e_above_hull']:.3f}", group, hit["relaxed_sites"])
+        console.print("", hits)
+    if summary["suspect"]:
+        console.print(
+            f"\n{summary['suspect']:,} suspect: so far below the hull that the reference may lack a phase."
+        )
+    console.print(
+        f"\nResults: {summary['settings']['out']}/candidates.parquet and summary.json", soft_wrap=True
+    )

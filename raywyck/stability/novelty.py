@@ -1,0 +1,84 @@
+"""Whether a relaxed crystal is new to the world, and new to its run."""
+
+import io
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raywyck.crystal.crystal import Cell
+from raywyck.crystal.gene import Gene
+from raywyck.crystal.inputs import Material
+from raywyck.storage import BUNDLED, digest
+
+if TYPE_CHECKING:
+    from pymatgen.core.structure_matcher import StructureMatcher
+
+KNOWN_GENES = BUNDLED / "known_genes.npy"
+
+Digests = NDArray[np.int64]  # sorted
+
+_SAME_ENERGY = 0.005  # eV/atom; above the threshold, only results this close are compared
+
+
+@dataclass(frozen=True)
+class KnownSet:
+    genes: Digests  # known as genes: any crystal that has one is known
+    structures: dict[str, list[Cell]]  # known as structures, by formula: only a match is known
+    all_genes: Digests  # of both kinds, for dropping samples before they are built
+
+    @classmethod
+    def of(cls, digests: Iterable[Digests], materials: Sequence[Material]) -> "KnownSet":
+        genes = np.unique(np.concatenate([*digests, digests_of(m.gene for m in materials if m.cell is None)]))
+        structures: dict[str, list[Cell]] = {}
+        for material in materials:
+            if material.cell is not None:
+                structures.setdefault(material.gene.formula, []).append(material.cell)
+        return cls(genes, structures, np.union1d(genes, digests_of(m.gene for m in materials if m.cell)))
+
+    def is_novel(self, gene: Gene, cell: Cell) -> bool:
+        """`gene` is the one found on `cell`."""
+        if contains(self.genes, digests_of([gene]))[0]:
+            return False
+        rivals = self.structures.get(gene.formula, [])
+        return not any(_matcher().fit(cell.to_pymatgen(), rival.to_pymatgen()) for rival in rivals)
+
+    def digest(self) -> str:
+        cells = (cell for cells in self.structures.values() for cell in cells)
+        return digest(self.genes.tobytes(), *(cell.fingerprint() for cell in cells))
+
+
+def digests_of(genes: Iterable[Gene]) -> Digests:
+    return np.unique(np.array([gene.digest() for gene in genes], np.int64))
+
+
+def contains(digests: Digests, wanted: NDArray[np.int64]) -> NDArray[np.bool_]:
+    return np.searchsorted(digests, wanted, "right") > np.searchsorted(digests, wanted, "left")
+
+
+def bundled_genes() -> Digests:
+    """Of every structure in the Materials Project."""
+    return np.load(io.BytesIO(KNOWN_GENES.read()))
+
+
+def find_repeats(cells: Sequence[Cell], e_above_hull: Sequence[float], threshold: float) -> list[int]:
+    """Among results of one formula, those that are the same crystal as a lower one."""
+    structures = [cell.to_pymatgen() for cell in cells]
+    distinct: list[int] = []
+    for i in sorted(range(len(cells)), key=e_above_hull.__getitem__):
+        reach = math.inf if e_above_hull[i] < threshold else _SAME_ENERGY
+        rivals = (j for j in reversed(distinct) if e_above_hull[i] - e_above_hull[j] < reach)
+        if not any(_matcher().fit(structures[i], structures[j]) for j in rivals):
+            distinct.append(i)
+    return sorted(set(range(len(cells))) - set(distinct))
+
+
+@cache
+def _matcher() -> "StructureMatcher":
+    from pymatgen.core.structure_matcher import StructureMatcher  # slow to import, and seldom needed
+
+    return StructureMatcher()
