@@ -46,7 +46,7 @@ class TrainSettings(Settings):
     epochs: int = Field(60, ge=1, description="Passes over the training split.")
     batch_size: int = Field(256, ge=1, description="Genes per step, over all workers together.")
     learning_rate: float = Field(3e-3, gt=0, description="At its peak.")
-    kl_weight: float = Field(0.02, gt=0, description="Weight of the KL loss.")
+    kl_weight: float = Field(0.05, gt=0, description="Weight of the KL loss.")
     latent_size: int = Field(32, ge=1, le=256, description="Dimensions of the latent space.")
     width: int = Field(384, ge=1, description="Of the network's hidden layers.")
     seed: Seed = 0

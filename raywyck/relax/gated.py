@@ -1,42 +1,67 @@
-"""CHGNet's gated MLP, `silu(norm(core(x))) * sigmoid(norm(gate(x)))`, after its first linear layer."""
+"""CHGNet's gated MLP on the rows of a graph, with the gathers before it and the sum after it.
+
+For each row, `hidden = inputs @ first + own[own_rows] + other[other_rows]` holds the first linear layer of
+the core and of the gate side by side. The output is `silu(norm(core)) * sigmoid(norm(gate))`.
+"""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 WIDTH = 64
 
-Weights = dict[str, Tensor]
+
+@dataclass(frozen=True)
+class BlockWeights:
+    first: Tensor  # (32 or 64, 128)
+    second: Tensor | None  # (2, 64, 64), after a SiLU; angle updates have no second layer
+    second_bias: Tensor | None  # (128,)
+    gain: Tensor  # (128,) of the two layer norms
+    shift: Tensor  # (128,)
 
 
-class GatedMLP:
-    """The core and the gate lie side by side, as 128 columns.
+class Operands(NamedTuple):
+    """A block's arguments, or their gradients."""
 
-    The caller applies `first_layer`, one (64, 128) block for each of the concatenated inputs, and
-    `first_bias`, because it can do so before gathering those inputs.
-    """
+    inputs: Tensor  # (rows, 32 or 64)
+    own: Tensor  # (any, 128)
+    other: Tensor  # (any, 128)
+    weights: Tensor | None  # (rows, 64)
 
-    def __init__(self, weights: Weights, name: str) -> None:
-        def linear(index: int, kind: str) -> list[Tensor]:
-            return [weights[f"{name}.mlp_{half}.layers.{index}.{kind}"] for half in ("core", "gate")]
 
-        has_hidden_layer = f"{name}.mlp_core.layers.0.weight" in weights
-        first = 0 if has_hidden_layer else 1
-        self.first_layer = torch.cat(linear(first, "weight")).T.contiguous().split(WIDTH)
-        self.first_bias = torch.cat(linear(first, "bias"))
-        self._second = (
-            list(zip(linear(3, "weight"), linear(3, "bias"), strict=True)) if has_hidden_layer else []
+Backward = Callable[[Tensor, Operands], None]
+
+
+class Block(Protocol):
+    def __call__(self, x: Operands, own_rows: Tensor, other_rows: Tensor, result: Tensor) -> Backward:
+        """Add each row's output to that row of `result` or, given weights, its weighted output to its own row.
+
+        Returns a function that takes the gradient of `result`, once, and adds to those of the operands.
+        """
+        ...
+
+
+class TorchBlock:
+    """For any device."""
+
+    def __init__(self, weights: BlockWeights) -> None:
+        self._w = weights
+        self._norms = list(zip(weights.gain.split(WIDTH), weights.shift.split(WIDTH), strict=True))
+        self._one = weights.gain.new_ones(())
+
+    def __call__(self, x: Operands, own_rows: Tensor, other_rows: Tensor, result: Tensor) -> Backward:
+        w = self._w
+        hidden = (
+            x.own.index_select(0, own_rows)
+            .add_(x.other.index_select(0, other_rows))
+            .addmm_(x.inputs, w.first)
         )
-        self._norms = [(weights[f"{name}.bn{i}.weight"], weights[f"{name}.bn{i}.bias"]) for i in (1, 2)]
-        self._one = self.first_bias.new_ones(())
-
-    def __call__(self, hidden: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        """The output (n, 64), and the map from its gradient to that of `hidden`, which is overwritten."""
-        if self._second:
+        if w.second is not None and w.second_bias is not None:
             hidden_slope = self._silu_in_place(hidden)
-            pairs = zip(hidden.split(WIDTH, dim=1), self._second, strict=True)
-            halves = [torch.addmm(bias, half, weight.T) for half, (weight, bias) in pairs]
+            halves = list(map(torch.addmm, w.second_bias.split(WIDTH), hidden.split(WIDTH, dim=1), w.second))
         else:
             halves = [half.contiguous() for half in hidden.split(WIDTH, dim=1)]
         (core, *core_moments), (gate, *gate_moments) = (
@@ -46,26 +71,35 @@ class GatedMLP:
         by_core = self._silu_in_place(core).mul_(gate.sigmoid_())
         output = core.mul_(gate)
         by_gate = torch.addcmul(output, output, gate, value=-1, out=gate)
+        if x.weights is None:
+            result += output
+        else:
+            result.index_add_(0, own_rows, output * x.weights)
 
-        def backward(d_output: Tensor) -> Tensor:
+        def backward(d_output: Tensor, d_x: Operands) -> None:
+            if x.weights is not None and d_x.weights is not None:
+                d_output = d_output.index_select(0, own_rows)
+                d_x.weights.addcmul_(d_output, output)
+                d_output *= x.weights
+            norm_backward = torch.ops.aten.native_layer_norm_backward
             d_halves = [
-                torch.ops.aten.native_layer_norm_backward(
-                    slope.mul_(d_output), half, (WIDTH,), *moments, *norm, (True, False, False)
-                )[0]
+                norm_backward(slope.mul_(d_output), half, (WIDTH,), *moments, *norm, (True, False, False))[0]
                 for slope, half, moments, norm in zip(
                     (by_core, by_gate), halves, (core_moments, gate_moments), self._norms, strict=True
                 )
             ]
-            if not self._second:
-                return torch.cat(d_halves, dim=1)
-            d_hidden = torch.empty_like(hidden_slope)
-            for d_half, (weight, _), out in zip(
-                d_halves, self._second, d_hidden.split(WIDTH, dim=1), strict=True
-            ):
-                torch.mm(d_half, weight, out=out)
-            return d_hidden.mul_(hidden_slope)
+            if w.second is None:
+                d_hidden = torch.cat(d_halves, dim=1)
+            else:
+                d_hidden = torch.empty_like(hidden_slope)
+                for d_half, second, out in zip(d_halves, w.second, d_hidden.split(WIDTH, dim=1), strict=True):
+                    torch.mm(d_half, second.T, out=out)
+                d_hidden *= hidden_slope
+            d_x.inputs.addmm_(d_hidden, w.first.T)
+            d_x.own.index_add_(0, own_rows, d_hidden)
+            d_x.other.index_add_(0, other_rows, d_hidden)
 
-        return output, backward
+        return backward
 
     def _silu_in_place(self, x: Tensor) -> Tensor:
         """Returns the slope, which shares the one exponential."""

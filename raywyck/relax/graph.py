@@ -124,6 +124,11 @@ def build_graph(batch: Batch, cutoff: float, bond_cutoff: float) -> Graph:
     )
 
 
+def dot(a: Tensor, b: Tensor) -> Tensor:
+    """Row by row. A product with ones is several times faster than a sum over a short axis."""
+    return (a * b) @ a.new_ones(a.shape[-1])
+
+
 def expand(counts: Tensor) -> tuple[Tensor, Tensor]:
     """For a list in which item i has `counts[i]` entries: each entry's item, and its rank within it."""
     owners = torch.repeat_interleave(counts)
@@ -155,19 +160,17 @@ def _neighbours(batch: Batch, crystals: Tensor, own_atoms: Tensor, cutoff: float
     a, b, c = batch.lattice.index_select(0, crystals[pairs]).unbind(dim=1)
     origins = offsets.index_select(0, pairs).addcmul_(cells[:, :1], b).addcmul_(cells[:, 1:], c)
 
-    period = torch.linalg.vecdot(a, a)
-    middle = -torch.linalg.vecdot(origins, a) / period
+    period = dot(a, a)
+    middle = -dot(origins, a) / period
     half_chord = (
-        (middle**2 + ((cutoff - _INSIDE) ** 2 - torch.linalg.vecdot(origins, origins)) / period)
-        .clamp_(min=0)
-        .sqrt_()
+        (middle**2 + ((cutoff - _INSIDE) ** 2 - dot(origins, origins)) / period).clamp_(min=0).sqrt_()
     )
     start = torch.floor(middle - half_chord) + 1
     lines, rank = expand((torch.ceil(middle + half_chord) - start).long().clamp_(min=0))
     vectors = origins.index_select(0, lines).addcmul_(
         (start[lines] + rank)[:, None], a.index_select(0, lines)
     )
-    squared = torch.linalg.vecdot(vectors, vectors)
+    squared = dot(vectors, vectors)
 
     pairs = pairs[lines]
     others = (~is_self[pairs] | (squared > 0)).nonzero()[:, 0]

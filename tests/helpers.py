@@ -1,0 +1,61 @@
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+from ase import Atoms
+
+from raywyck.crystal.cif import read_cif
+from raywyck.crystal.crystal import Crystal
+from raywyck.crystal.gene import Gene
+from raywyck.crystal.groups import group
+from raywyck.relax.starts import random_crystal
+
+CASES = Path(__file__).parent / "cases"
+ROOT = Path(__file__).parent.parent
+
+
+def rows_of(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def case_rows(name):
+    return rows_of((CASES / name).read_text(encoding="utf-8-sig"))
+
+
+def case_cell(name):
+    return read_cif((CASES / name).read_text())
+
+
+def crystal(space_group, sites, lattice, points=None):
+    """`lattice` is a cubic cell's edge, or a matrix. `points` is needed for sites with free parameters."""
+    gene = Gene.parse(space_group, sites)
+    points = points or [group(space_group).positions[letter].origin for _, letter in gene]
+    return Crystal(
+        gene, np.eye(3) * lattice if np.isscalar(lattice) else np.array(lattice), np.array(points, float)
+    )
+
+
+def generic_crystal(gene, seed, volume_per_atom=20.0, closest=0.8):
+    """A random crystal of the gene in which no two atoms are closer than `closest`."""
+    generator = np.random.default_rng(seed)
+    for _ in range(1000):
+        drawn = random_crystal(gene, volume_per_atom, generator)
+        if not len(drawn.primitive().to_pymatgen().get_neighbor_list(closest)[3]):
+            return drawn
+    raise AssertionError(f"no room for {gene}")
+
+
+def to_ase(given, calculator=None):
+    cell = given.primitive()
+    return Atoms(
+        cell.numbers, cell=cell.lattice, scaled_positions=cell.coordinates, pbc=True, calculator=calculator
+    )
+
+
+def one_line(result, *words):
+    """Asserts that a command failed with one line that has all the words."""
+    code, out, err = result
+    assert code != 0 and out == ""
+    assert err.startswith("raywyck: ") and err.count("\n") == 1, err
+    assert all(word in err for word in words), err

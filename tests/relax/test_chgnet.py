@@ -1,0 +1,78 @@
+"""The engine against stock CHGNet on the whole primitive cell."""
+
+import numpy as np
+import pytest
+
+from raywyck.crystal.gene import Gene
+from raywyck.crystal.groups import group
+from raywyck.crystal.symmetry import find_crystal
+from raywyck.relax.batch import Batch
+from raywyck.relax.potential import evaluate
+from tests.helpers import case_cell, crystal, generic_crystal, to_ase
+
+ENERGY, FORCE, STRESS = 1e-5, 1e-3, 1e-4  # eV/atom, eV/A, eV/A^3
+
+HEXAGONAL = [[3, 0, 0], [-1.5, 1.5 * 3**0.5, 0], [0, 0, 6]]
+SPECIAL = {
+    "ideal perovskite": crystal(221, "Sr:1b Ti:1a O:3d", 3.905),
+    "ideal perovskite in P1": crystal(221, "Sr:1b Ti:1a O:3d", 3.905).primitive().without_symmetry(),
+    "one atom, bonded to itself": crystal(225, "Cu:4a", 3.6),
+    "bonds exactly on both cutoffs": crystal(221, "Ni:1a Al:1b", 3.0),
+    "no bonds, so no angles": crystal(229, "Cs:2a", 6.1),
+    "diamond, whose bonds are their own reverse": crystal(227, "C:8a", 3.567),
+    "hexagonal, on the cutoffs": crystal(194, "Mg:2c", HEXAGONAL),
+    "more symmetry than its group": crystal(195, "Cs:1a Cl:1b", 4.1),
+    "unlike bonds of equal length": crystal(47, "Ti:1a O:1b N:1c F:1e", 3.9),
+    "a free site at a special value": crystal(99, "Ba:1a Ti:1b", 3.3, [[0.5, 0.5, 0.5], [0, 0, 0]]),
+    "a very oblique cell": crystal(
+        1, "Fe:1a O:1a", [[3, 0, 0], [14, 2.8, 0], [-9, 11, 3]], [[0.1, 0.2, 0.5], [0, 0, 0]]
+    ),
+    "spinel": find_crystal(case_cell("cif/spinel_origin1.cif"), 0.01),
+}
+
+
+def assert_equal_to_stock(crystals, potential, stock):
+    batch = Batch.pack(crystals, potential.device)
+    found = evaluate(batch, potential)
+    for i, given in enumerate(crystals):
+        atoms, n_sites = to_ase(given, stock), len(given.coordinates)
+        multiplicities = batch.multiplicities[i, :n_sites].long().numpy()
+        representatives = multiplicities.cumsum() - multiplicities
+        assert abs(found.energies[i] - atoms.get_potential_energy()) / len(atoms) < ENERGY
+        assert np.abs(found.forces[i, :n_sites].numpy() - atoms.get_forces()[representatives]).max() < FORCE
+        assert (
+            np.abs(found.virials[i].numpy() / atoms.get_volume() - atoms.get_stress(voigt=False)).max()
+            < STRESS
+        )
+
+
+def random_gene(number):
+    """The general position, so that every operation matters, and two other positions at random."""
+    generator, letters = np.random.default_rng(number), [*group(number).positions]
+    chosen = [
+        letters[-1],
+        *generator.choice(letters[:-1] or letters, min(2, max(len(letters) - 1, 1)), replace=False),
+    ]
+    return Gene.of(
+        number,
+        zip(
+            generator.choice([3, 8, 9, 14, 22, 26, 29, 47], len(chosen)).tolist(),
+            map(str, chosen),
+            strict=True,
+        ),
+    )
+
+
+@pytest.mark.parametrize("number", range(1, 231))
+def test_a_random_crystal_of_each_group(number, potential, stock):
+    assert_equal_to_stock([generic_crystal(random_gene(number), number, closest=1.3)], potential, stock)
+
+
+@pytest.mark.parametrize("name", SPECIAL)
+def test_special_geometries(name, potential, stock):
+    assert_equal_to_stock([SPECIAL[name]], potential, stock)
+
+
+def test_unlike_crystals_in_one_batch(potential, stock):
+    mixed = [generic_crystal(random_gene(number), 0, closest=1.3) for number in (2, 15, 70, 148)]
+    assert_equal_to_stock([*mixed, *SPECIAL.values()], potential, stock)
