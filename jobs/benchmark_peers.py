@@ -1,12 +1,11 @@
 """Relax the same starts with raywyck's engine and with the stock tools, one thread each, without Ray.
 
-    python jobs/benchmark_peers.py GENES --out FOLDER [--starts 100] [--rattled 50]
+    python jobs/benchmark_peers.py GENES --out FOLDER [--starts 100] [--rattled] [--reference PATH]
 
-The peers take about an hour. Results go into FOLDER as they come, and the same command resumes.
+The peers take many minutes. Results go into FOLDER as they come, and the same command resumes.
 """
 
 import argparse
-import itertools
 import time
 import warnings
 from collections.abc import Callable
@@ -19,20 +18,23 @@ from ase import Atoms
 from ase.constraints import FixSymmetry
 from ase.filters import FrechetCellFilter
 from ase.optimize import BFGS
+from benchmark_engine import first_genes
 from chgnet.model import StructOptimizer
 
 from raywyck.crystal.crystal import Cell, Crystal
-from raywyck.crystal.inputs import Material, read_inputs
 from raywyck.relax.chgnet import CHGNet
 from raywyck.relax.device import dedicate_process
 from raywyck.relax.engine import FMAX, relax
 from raywyck.relax.starts import build_starts
+from raywyck.stability.hull import Hull
+from raywyck.stability.reference import load_reference
 from raywyck.storage import Location
 
 PEER_STEPS = 500  # StructOptimizer's default
-BLOCK = 50  # starts that the engine relaxes together
 ROUND = 10  # starts that the peers relax between two timings of the engine
 RATTLE = 0.05  # A, the standard deviation of each coordinate
+LAST_LOW_GROUP = 74  # up to orthorhombic
+OURS, FIRE, BFGS_PEER = "raywyck", "StructOptimizer", "BFGS + FixSymmetry"
 
 Result = dict[str, Any]
 
@@ -43,7 +45,7 @@ def stock() -> StructOptimizer:
 
 
 def fire(cell: Cell) -> tuple[float, int]:
-    result = stock().relax(cell.to_pymatgen(), fmax=FMAX, steps=PEER_STEPS, verbose=False)
+    result: Result = stock().relax(cell.to_pymatgen(), fmax=FMAX, steps=PEER_STEPS, verbose=False)
     return float(result["trajectory"].energies[-1]), len(result["trajectory"]) - 1  # it records the end twice
 
 
@@ -51,20 +53,17 @@ def bfgs(cell: Cell) -> tuple[float, int]:
     atoms = Atoms(cell.numbers, cell=cell.lattice, scaled_positions=cell.coordinates, pbc=True)
     atoms.calc = stock().calculator
     atoms.set_constraint(FixSymmetry(atoms))
-    optimiser = BFGS(FrechetCellFilter(atoms), logfile=None)  # type: ignore[arg-type]
+    optimiser = BFGS(FrechetCellFilter(atoms), logfile=None)
     optimiser.run(FMAX, PEER_STEPS)
     return float(atoms.get_potential_energy()), optimiser.nsteps + 1
 
 
-PEERS = {"StructOptimizer": fire, "BFGS + FixSymmetry": bfgs}
-
-
 def rattled(start: Crystal, seed: int) -> Crystal:
     cell = start.primitive()
-    noise = np.random.default_rng(seed).normal(0, RATTLE, cell.coordinates.shape) @ np.linalg.inv(
-        cell.lattice
-    )
-    return Cell(cell.lattice, cell.numbers, cell.coordinates + noise).without_symmetry()
+    noise = np.random.default_rng(seed).normal(0, RATTLE, cell.coordinates.shape)
+    return Cell(
+        cell.lattice, cell.numbers, cell.coordinates + noise @ np.linalg.inv(cell.lattice)
+    ).without_symmetry()
 
 
 def run_peer(peer: Callable[[Cell], tuple[float, int]], start: Crystal) -> Result:
@@ -79,25 +78,55 @@ def run_peer(peer: Callable[[Cell], tuple[float, int]], start: Crystal) -> Resul
     }
 
 
-def measure(starts: list[Crystal], out: Location) -> list[dict[str, Any]]:
-    """For each round: the engine's results and time for the round's whole block, then the peers' results."""
+def run_engine(starts: list[Crystal], potential: CHGNet) -> list[Result]:
+    """They are relaxed together, so each gets an equal share of the time."""
+    began = time.process_time()
+    relaxed = relax(starts, potential)
+    seconds = (time.process_time() - began) / len(starts)
+    return [
+        {"energy": r.energy_per_atom, "steps": r.steps, "seconds": seconds, "ok": r.status == "ok"}
+        for r in relaxed
+    ]
+
+
+def measure(starts: list[Crystal], subsets: dict[str, list[int]], out: Location) -> list[Result]:
+    """In each round the engine relaxes all the starts and one further subset, and the peers the next ten."""
     potential = CHGNet(torch.device("cpu"))
     relax(starts[:2], potential)
     stock()
-    for first in range(0, len(starts), ROUND):
-        if (out / f"{first:04}.json").is_file():
-            continue
-        block = starts[first // BLOCK * BLOCK :][:BLOCK]
-        began = time.process_time()
-        relaxed = relax(block, potential)
-        seconds = (time.process_time() - began) / len(block)
-        ours = [
-            {"energy": r.energy_per_atom, "steps": r.steps, "seconds": seconds, "ok": r.status == "ok"}
-            for r in relaxed[first % BLOCK :][:ROUND]
-        ]
-        theirs = {name: [run_peer(peer, s) for s in starts[first:][:ROUND]] for name, peer in PEERS.items()}
-        (out / f"{first:04}.json").write_json({"raywyck": ours, **theirs})
-    return [(out / f"{first:04}.json").read_json() for first in range(0, len(starts), ROUND)]
+    rounds, (everything, *others) = [], subsets
+    for number, first in enumerate(range(0, len(starts), ROUND)):
+        file = out / f"{len(starts)}-{first:04}.json"
+        if not file.is_file():
+            names = [everything, *others[number % max(len(others), 1) :][:1]]
+            ours = {name: run_engine([starts[i] for i in subsets[name]], potential) for name in names}
+            peers = {FIRE: fire, BFGS_PEER: bfgs}
+            theirs = {
+                name: [run_peer(peer, s) for s in starts[first:][:ROUND]] for name, peer in peers.items()
+            }
+            file.write_json({OURS: ours, **theirs})
+        rounds.append(file.read_json())
+    return rounds
+
+
+def report(name: str, chosen: list[int], starts: list[Crystal], rounds: list[Result], hull: Hull) -> None:
+    timings = [done[OURS][name] for done in rounds if name in done[OURS]]
+    results = {OURS: timings[0]}
+    for peer in (FIRE, BFGS_PEER):
+        every_result = [result for done in rounds for result in done[peer]]
+        results[peer] = [every_result[i] for i in chosen]
+    seconds = {tool: np.mean([r["seconds"] for r in rows]) for tool, rows in results.items()}
+    seconds[OURS] = np.mean([timing[0]["seconds"] for timing in timings])
+    print(f"\n{name}: {len(chosen)} starts; the engine was timed {len(timings)} times")
+    print(f"{'':20} s/start  relative  steps  converged  under 0.1  raywyck 20 meV higher / lower")
+    for tool, rows in results.items():
+        phases = [(starts[i].gene.amounts, r["energy"]) for i, r in zip(chosen, rows, strict=True) if r["ok"]]
+        stable = sum(energy is not None and energy < 0.1 for energy in hull.energies_above(phases))
+        gaps = np.array([ours["energy"] - r["energy"] for ours, r in zip(results[OURS], rows, strict=True)])
+        print(
+            f"{tool:20} {seconds[tool]:7.3f} {seconds[tool] / seconds[OURS]:9.1f} {np.mean([r['steps'] for r in rows]):6.1f}"
+            f" {len(phases):10} {stable / len(rows):10.0%} {(gaps > 0.02).sum():10} / {(gaps < -0.02).sum()}"
+        )
 
 
 def main() -> None:
@@ -105,21 +134,26 @@ def main() -> None:
     parser.add_argument("genes")
     parser.add_argument("--out", type=Location.of, required=True)
     parser.add_argument("--starts", type=int, default=100)
-    parser.add_argument("--rattled", type=int, default=50)
+    parser.add_argument("--rattled", action="store_true", help="rattle the starts into P1")
+    parser.add_argument("--reference", default="bundled")
     arguments = parser.parse_args()
     dedicate_process()
     warnings.simplefilter("ignore")
+    hull = load_reference(arguments.reference).hull
 
-    stored = arguments.out / "starts.json"
-    if not stored.is_file():
-        genes = (entry.gene for entry in read_inputs([arguments.genes]) if isinstance(entry, Material))
-        built = build_starts(list(itertools.islice(genes, arguments.starts)), 1, seed=0)
-        stored.write_json([start.to_json() for starts in built for start in starts])
-    starts = [Crystal.from_json(text) for text in stored.read_json()]
-    measure(starts, arguments.out / "symmetric")
-    measure(
-        [rattled(start, i) for i, start in enumerate(starts[: arguments.rattled])], arguments.out / "rattled"
-    )
+    built = build_starts(first_genes(arguments.genes, arguments.starts), 1, seed=0)
+    starts = [start for own in built for start in own]
+    subsets = {"all": list(range(len(starts)))}
+    if arguments.rattled:
+        starts = [rattled(start, seed) for seed, start in enumerate(starts)]
+    elif len(starts) > 5 * ROUND:
+        is_low = [start.gene.space_group <= LAST_LOW_GROUP for start in starts]
+        subsets["first 50"] = subsets["all"][:50]
+        subsets["low symmetry"] = [i for i in subsets["all"] if is_low[i]]
+        subsets["high symmetry"] = [i for i in subsets["all"] if not is_low[i]]
+    rounds = measure(starts, subsets, arguments.out / ("rattled" if arguments.rattled else "symmetric"))
+    for name, chosen in subsets.items():
+        report(name, chosen, starts, rounds, hull)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar, get_origin
 import typer
 
 from raywyck.errors import InputError, RaywyckError
-from raywyck.settings import ReferenceSettings, ScreenSettings, Settings, TrainSettings
+from raywyck.settings import PoolSettings, ReferenceSettings, ScreenSettings, Settings, TrainSettings
 
 app = typer.Typer(
     help="Discover new, stable inorganic crystals.",
@@ -30,11 +30,12 @@ def _command_for(kind: type[S], argument: str | None = None) -> Callable[[Callab
             )
 
         def parameter(name: str, annotation: Any, info: Any) -> inspect.Parameter:
-            annotated = Annotated[annotation | None, info]  # type: ignore[valid-type]
+            annotated = Annotated[annotation | None, info]
             return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotated)
 
         parameters = []
-        for name, field in kind.model_fields.items():
+        own_first = sorted(kind.model_fields.items(), key=lambda item: item[0] in PoolSettings.model_fields)
+        for name, field in own_first:
             is_list = get_origin(field.annotation) is list
             text = field.description or ""
             if not field.is_required() and field.default not in (None, []):
@@ -124,7 +125,7 @@ def main(arguments: list[str] | None = None) -> int:
     except typer.TyperException as error:
         return _fail(error.format_message(), 2)
     except (RaywyckError, OSError) as error:
-        return _fail(str(getattr(error, "cause", error)), 1)  # Ray wraps what a worker raised
+        return _fail(str(error), 1)
 
 
 def _fail(message: str, code: int) -> int:

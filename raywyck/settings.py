@@ -22,11 +22,15 @@ Path = Annotated[str, Field(min_length=1)]
 Paths = Annotated[list[Path], BeforeValidator(_listed)]
 Seed = Annotated[int, Field(ge=0, lt=2**32, description="Seed of everything random.")]
 Potential = Annotated[Literal["chgnet"], Field(description="The potential that relaxes the crystals.")]
-Cpus = Annotated[int | None, Field(ge=1, description="CPU cores to use. Default: all.")]
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    device: Literal["auto", "cpu", "gpu"] = Field(
+        "auto", description="auto takes the GPUs that are there; gpu waits for a cluster to get some; or cpu."
+    )
+    cpus: int | None = Field(None, ge=1, description="CPU cores to use, when not on a cluster. Default: all.")
 
     @classmethod
     def load(cls, config: str | None, given: Mapping[str, Any]) -> Self:
@@ -50,11 +54,29 @@ class TrainSettings(Settings):
     latent_size: int = Field(32, ge=1, le=256, description="Dimensions of the latent space.")
     width: int = Field(384, ge=1, description="Of the network's hidden layers.")
     seed: Seed = 0
-    workers: int = Field(1, ge=1, description="Ray Train workers, each on a GPU if there are enough.")
-    cpus: Cpus = None
+    workers: int = Field(1, ge=1, description="Ray Train workers. They share out each batch.")
 
 
-class ScreenSettings(Settings):
+class PoolSettings(Settings):
+    """How relaxations are spread over actors. No result depends on these, beyond rounding."""
+
+    min_actors: int = Field(1, ge=1, description="On a cluster, the relaxation pool shrinks no further.")
+    max_actors: int | None = Field(
+        None, ge=1, description="The pool grows no further. Default: one per GPU or core there is."
+    )
+    shard_size: int | None = Field(
+        None, ge=1, description="Candidates per shard. Default: 50 on CPUs, 2,000 on GPUs."
+    )
+    hang_seconds: float = Field(600, gt=0, description="A worker that takes no step for this long is ended.")
+
+    @model_validator(mode="after")
+    def _bounds_are_in_order(self) -> Self:
+        if self.max_actors and self.max_actors < self.min_actors:
+            raise ValueError(f"--max-actors {self.max_actors} is under --min-actors {self.min_actors}")
+        return self
+
+
+class ScreenSettings(PoolSettings):
     out: Path = Field(description="The run folder. The same command again resumes it.")
     model: Path = Field("bundled", description="A folder from `raywyck train`, or bundled.")
     inputs: Paths = Field([], description="Screen these genes or structures instead of sampling.")
@@ -76,14 +98,13 @@ class ScreenSettings(Settings):
     reference: Paths = Field(
         ["bundled"],
         min_length=1,
-        description="bundled, mp, a table or an entries JSON. The first decides hits; each other adds a column.",
+        description="bundled, mp, a table or entries JSON. The first decides hits; others add a column.",
     )
     known: Paths = Field([], description="Further genes or structures that are not novel.")
     bundled_known: bool = Field(True, description="Count the Materials Project's genes as known.")
     threshold: float = Field(
         0.08, gt=-0.1, description="E_hull under which a crystal counts as stable, in eV/atom."
     )
-    cpus: Cpus = None
 
     @model_validator(mode="after")
     def _nothing_is_ignored(self) -> Self:
@@ -103,11 +124,10 @@ class ScreenSettings(Settings):
         return self.samples or 1000 * self.candidates
 
 
-class ReferenceSettings(Settings):
+class ReferenceSettings(PoolSettings):
     structures: Paths = Field(min_length=1, description="Tables with a cif column, CIF files or folders.")
     out: Path = Field(description="The table to write, ending in .csv or .csv.gz.")
     potential: Potential = "chgnet"
-    cpus: Cpus = None
 
     @model_validator(mode="after")
     def _out_is_a_table(self) -> Self:

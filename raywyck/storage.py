@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -79,8 +80,7 @@ class Location:
             raise InputError(f"{self}: is not JSON ({error})") from error
 
     def read_table(self, columns: list[str] | None = None) -> pa.Table:
-        with self.filesystem.open_input_file(self.path) as source:
-            return pq.ParquetFile(source).read(columns)
+        return parse_parquet(self.read(), columns)
 
     @contextmanager
     def writer(self) -> Iterator[pa.NativeFile]:
@@ -90,14 +90,20 @@ class Location:
                 yield stream
             return
         target = Path(self.path)
-        target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.with_name(f".{uuid.uuid4().hex}.{target.name}")
         try:
+            target.parent.mkdir(parents=True, exist_ok=True)
             with self.filesystem.open_output_stream(partial.as_posix()) as stream:
                 yield stream
             partial.replace(target)
+        except OSError as error:
+            reason = os.strerror(error.errno) if error.errno else error
+            raise OSError(
+                f"cannot write {self}: {reason}. Mend that, and run the same command again"
+            ) from error
         finally:
-            partial.unlink(missing_ok=True)
+            with suppress(OSError):
+                partial.unlink()
 
     def write(self, contents: bytes) -> None:
         with self.writer() as stream:
@@ -114,7 +120,7 @@ class Location:
 
     def write_table(self, table: pa.Table) -> None:
         sink = pa.BufferOutputStream()
-        pq.write_table(table, sink, compression="zstd")
+        pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
         self.write(sink.getvalue().to_pybytes())
 
     def remove(self) -> None:
@@ -125,6 +131,12 @@ class Location:
 
 
 BUNDLED = Location.of(Path(__file__).with_name("bundled"))
+
+
+def parse_parquet(contents: bytes, columns: list[str] | None = None) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(contents), page_checksum_verification=True).read(
+        columns, use_threads=False
+    )
 
 
 def digest(*parts: Any) -> str:

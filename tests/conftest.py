@@ -45,3 +45,12 @@ def cli(capsys):
         return code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def shared_ray():
+    """One embedded Ray for the tests that do it no harm."""
+    from raywyck.pipeline.runtime import ray_session
+
+    with ray_session(cpus=2):
+        yield

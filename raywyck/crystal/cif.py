@@ -1,6 +1,7 @@
 """Reading and writing CIF. gemmi does the parsing: pymatgen misreads files that lack an operator list."""
 
 from collections import Counter
+from functools import cache
 
 import gemmi
 import numpy as np
@@ -74,27 +75,17 @@ def _check_symmetry_is_stated(structure: gemmi.SmallStructure) -> None:
 
 def write_cif(crystal: Crystal) -> str:
     """The conventional cell with its space group, operators and asymmetric unit."""
-    space_group = group(crystal.gene.space_group)
-    operators = [
-        _operator(rotation, translation + centre)
-        for centre in space_group.centring
-        for rotation, translation in zip(space_group.rotations, space_group.translations, strict=True)
-    ]
     lengths = np.linalg.norm(crystal.lattice, axis=1)
     axes = crystal.lattice / lengths[:, None]
     angles = np.degrees(np.arccos([axes[1] @ axes[2], axes[0] @ axes[2], axes[0] @ axes[1]]))
     lines = [
         f"data_{crystal.gene.formula}",
-        f"_symmetry_space_group_name_H-M '{gemmi.find_spacegroup_by_ops(gemmi.GroupOps(operators)).xhm()}'",
-        f"_symmetry_Int_Tables_number {space_group.number}",
         *(f"_cell_length_{name} {value:.6f}" for name, value in zip("abc", lengths, strict=True)),
         *(
             f"_cell_angle_{name} {value:.6f}"
             for name, value in zip(("alpha", "beta", "gamma"), angles, strict=True)
         ),
-        "loop_",
-        "_symmetry_equiv_pos_as_xyz",
-        *(f"'{operator.triplet()}'" for operator in operators),
+        _symmetry_lines(crystal.gene.space_group),
         "loop_",
         *(
             f"_atom_site_{name}"
@@ -106,6 +97,24 @@ def write_cif(crystal: Crystal) -> str:
         seen[z] += 1
         lines.append(f"{SYMBOLS[z]}{seen[z]} {SYMBOLS[z]} {x:.8f} {y:.8f} {w:.8f} 1")
     return "\n".join(lines) + "\n"
+
+
+@cache
+def _symmetry_lines(number: int) -> str:
+    space_group = group(number)
+    operators = [
+        _operator(rotation, translation + centre)
+        for centre in space_group.centring
+        for rotation, translation in zip(space_group.rotations, space_group.translations, strict=True)
+    ]
+    lines = [
+        f"_symmetry_space_group_name_H-M '{gemmi.find_spacegroup_by_ops(gemmi.GroupOps(operators)).xhm()}'",
+        f"_symmetry_Int_Tables_number {number}",
+        "loop_",
+        "_symmetry_equiv_pos_as_xyz",
+        *(f"'{operator.triplet()}'" for operator in operators),
+    ]
+    return "\n".join(lines)
 
 
 def _operator(rotation: np.ndarray, translation: np.ndarray) -> gemmi.Op:

@@ -13,6 +13,8 @@ from raywyck.errors import InputError
 
 MAX_ATOMS = 1000  # in the primitive cell; MP's largest has 444
 
+_CACHED = 1 << 16  # patterns of letters: millions of samples share few of them
+
 
 @dataclass(frozen=True)
 class Gene:
@@ -25,22 +27,10 @@ class Gene:
     @classmethod
     def of(cls, space_group: int, sites: Iterable[tuple[int, str]]) -> "Gene":
         """From pairs of an atomic number and a Wyckoff letter, in any order."""
-        positions = group(space_group).positions
         letters: dict[int, str] = {}
         for z, letter in sorted(sites):
-            if letter not in positions:
-                raise InputError(
-                    f"group {space_group} has no position {letter}: its last is {[*positions][-1]}"
-                )
             letters[z] = letters.get(z, "") + letter
-        if not letters:
-            raise InputError("the gene has no sites")
-        for letter, count in Counter("".join(letters.values())).items():
-            if count > 1 and not positions[letter].freedom:
-                raise InputError(f"the fixed site {positions[letter].label} is used {count} times")
-        gene = cls(space_group, tuple(letters), tuple(map(_ordered, letters.values())))
-        check_size(gene.n_atoms)
-        return gene
+        return cls(space_group, tuple(letters), _validated(space_group, tuple(letters.values())))
 
     @classmethod
     def parse(cls, space_group: int | str, sites: str) -> "Gene":
@@ -70,16 +60,14 @@ class Gene:
     @property
     def sites(self) -> str:
         """The text that `parse` reads, elements in alphabetical order."""
-        positions = group(self.space_group).positions
         by_symbol = sorted(zip((SYMBOLS[z] for z in self.elements), self.letters, strict=True))
-        return " ".join(f"{s}:{','.join(positions[x].label for x in letters)}" for s, letters in by_symbol)
+        return " ".join(f"{symbol}:{_labels(self.space_group, letters)}" for symbol, letters in by_symbol)
 
     @property
     def amounts(self) -> dict[int, int]:
         """Atoms of each element in the primitive cell."""
-        space_group = group(self.space_group)
         return {
-            z: sum(space_group.positions[x].multiplicity for x in letters) // len(space_group.centring)
+            z: _atoms(self.space_group, letters)
             for z, letters in zip(self.elements, self.letters, strict=True)
         }
 
@@ -108,11 +96,38 @@ def check_size(n_atoms: int) -> None:
         raise InputError(f"{n_atoms} atoms in the cell are over the limit of {MAX_ATOMS}")
 
 
+@lru_cache(maxsize=_CACHED)
+def _validated(space_group: int, letters: tuple[str, ...]) -> tuple[str, ...]:
+    """Each element's letters in order, if together they make a gene."""
+    positions = group(space_group).positions
+    if not letters:
+        raise InputError("the gene has no sites")
+    for letter, count in Counter("".join(letters)).items():
+        if letter not in positions:
+            raise InputError(f"group {space_group} has no position {letter}: its last is {[*positions][-1]}")
+        if count > 1 and not positions[letter].freedom:
+            raise InputError(f"the fixed site {positions[letter].label} is used {count} times")
+    check_size(sum(_atoms(space_group, own) for own in letters))
+    return tuple(map(_ordered, letters))
+
+
+@lru_cache(maxsize=_CACHED)
+def _atoms(number: int, letters: str) -> int:
+    space_group = group(number)
+    return sum(space_group.positions[letter].multiplicity for letter in letters) // len(space_group.centring)
+
+
+@lru_cache(maxsize=_CACHED)
+def _labels(number: int, letters: str) -> str:
+    return ",".join(group(number).positions[letter].label for letter in letters)
+
+
+@lru_cache(maxsize=_CACHED)
 def _ordered(letters: str) -> str:
     return "".join(sorted(letters, key=LETTERS.index))
 
 
-@lru_cache(maxsize=1 << 16)
+@lru_cache(maxsize=_CACHED)
 def _least_spelling(space_group: int, letters: tuple[str, ...]) -> tuple[str, ...]:
     # The elements only break ties, so that all crystals of one prototype have the same letters.
     spellings = {tuple(_ordered(x.translate(table)) for x in letters) for table in relabellings(space_group)}

@@ -50,7 +50,7 @@ class Position:
     def freedom(self) -> int:
         return int(np.linalg.matrix_rank(self.directions))
 
-    @property
+    @cached_property
     def label(self) -> str:
         return f"{self.multiplicity}{self.letter}"
 

@@ -1,5 +1,6 @@
 """The user's genes and structures: CIF files, folders of them, tables and named data sets."""
 
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -93,8 +94,8 @@ def _is_cif(file: Location) -> bool:
 def _read_cif_file(file: Location) -> Iterator[Material | Skipped]:
     stem = _plain_name(file)[: -len(".cif")]
     try:
-        # Only prose, such as authors' names, can be other than ASCII.
-        blocks = structure_blocks(file.read().decode("utf-8-sig", errors="replace"))
+        # CIF is ASCII, but authors' names come in any encoding.
+        blocks = structure_blocks(file.read().removeprefix(BOM_UTF8).decode("ascii", "backslashreplace"))
     except InputError as error:
         yield Skipped(stem, str(file), str(error))
         return

@@ -4,8 +4,10 @@ import csv
 import io
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from raywyck.errors import InputError
 from raywyck.storage import Location
@@ -27,12 +29,13 @@ class Table:
     header: list[str]  # as written
     rows: list[Row]
 
+    @cached_property
+    def _keys(self) -> list[str]:
+        return [_key(title) for title in self.header]
+
     def column(self, name: str) -> int | None:
         """The index of a column, whatever its letter case and spacing."""
-        found = [i for i, title in enumerate(self.header) if _key(title) == name]
-        if len(found) > 1:
-            raise InputError(f"{self.file}: has {len(found)} columns named {name}")
-        return found[0] if found else None
+        return self._keys.index(name) if name in self._keys else None
 
     def cell(self, row: Row, name: str) -> str:
         """Empty if the table has no such column."""
@@ -54,7 +57,10 @@ def read_table(file: Location, *layouts: Sequence[str]) -> Table:
     for delimiter in _DELIMITERS:
         reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
         for header in itertools.islice(reader, _HEADER_WITHIN):
-            if any(set(layout) <= set(map(_key, header)) for layout in layouts):
+            titles = Counter(map(_key, header))
+            if any(titles.keys() >= set(layout) for layout in layouts):
+                if doubled := [name for layout in layouts for name in layout if titles[name] > 1]:
+                    raise InputError(f"{file}: has {titles[doubled[0]]} columns named {doubled[0]}")
                 rows, line = [], reader.line_num + 1
                 for written in reader:
                     cells = [cell.strip() for cell in written] + [""] * (len(header) - len(written))

@@ -90,12 +90,12 @@ class PaddedVAE(nn.Module):
         return (genes.counts * self.site_atoms[genes.groups, None]).sum(dim=2)
 
     def amounts(self, genes: Encoded) -> Tensor:
-        """(n, slots, 2): each element's stoichiometric ratio, and the logarithm of one more than its atoms."""
+        """(n, slots, 2): each element's stoichiometric ratio, and log(1 + its atoms)."""
         atoms = self.atoms(genes)
         return torch.stack([atoms / atoms.sum(dim=1, keepdim=True), atoms.log1p()], dim=2)
 
     def padded_matrix(self, genes: Encoded) -> Tensor:
-        """The paper's input, (n, slots, columns): one-hot element, ratio, atoms, features and Wyckoff counts."""
+        """The paper's input, a row for each slot: one-hot element, ratio, atoms, features, site counts."""
         one_hots = functional.one_hot(genes.numbers, N_ELEMENT_CLASSES) * (genes.numbers > 0)[..., None]
         return torch.cat([one_hots, self.amounts(genes), self.features[genes.numbers], genes.counts], dim=2)
 

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 
 from raywyck.crystal.gene import Gene
-from raywyck.crystal.inputs import read_materials
+from raywyck.crystal.inputs import digest_inputs, read_materials
 from raywyck.errors import InputError, SettingsError
-from raywyck.pipeline.evaluate import Effort, default_shard_size, evaluate
+from raywyck.pipeline.evaluate import evaluate, shard_size
+from raywyck.pipeline.lease import lease
 from raywyck.pipeline.propose import propose_inputs
-from raywyck.pipeline.run_folder import RunFolder
+from raywyck.pipeline.run_folder import RunFolder, Shard
 from raywyck.pipeline.runtime import ray_session
-from raywyck.crystal.inputs import digest_inputs
 from raywyck.relax import chgnet
-from raywyck.relax.engine import MAX_STEPS
+from raywyck.relax.candidates import Effort
 from raywyck.report.progress import note
 from raywyck.settings import ReferenceSettings
 from raywyck.stability.reference import write_reference
@@ -27,21 +27,23 @@ def build_reference(settings: ReferenceSettings) -> int:
     if gene_only := next((material for material in materials if material.cell is None), None):
         raise InputError(f"{gene_only.id} is a gene, but a reference is built from structures")
     run = RunFolder(Location.of(f"{settings.out}.run"))
-    run.claim({"inputs": digest_inputs(materials), "potential": chgnet.NAME})
-    with ray_session(settings.cpus):
-        propose_inputs(run, materials, default_shard_size())
-        evaluate(run, run.shards(), Effort(starts=1, max_steps=MAX_STEPS, seed=0))
-    phases = list(_phases(run))
-    if not phases:
-        raise InputError("none of the structures could be relaxed")
-    write_reference(out, phases, chgnet.NAME)
+    run.check_is_ours()
+    with lease(run.root):
+        run.claim({"inputs": digest_inputs(materials), "potential": chgnet.NAME})
+        with ray_session(settings.cpus) as cluster:
+            shards = propose_inputs(run, materials, shard_size(settings, cluster))
+            evaluate(run, shards, Effort(), settings, cluster)
+        phases = list(_phases(run, shards))
+        if not phases:
+            raise InputError("none of the structures could be relaxed")
+        write_reference(out, phases, chgnet.NAME)
     run.root.remove()
     return len(phases)
 
 
-def _phases(run: RunFolder) -> Iterator[tuple[str, str, float]]:
+def _phases(run: RunFolder, shards: list[Shard]) -> Iterator[tuple[str, str, float]]:
     """One that did not converge stays, at the lowest energy reached: a gap in the hull would be worse."""
-    for shard in run.shards():
+    for shard in shards:
         for row in run.relaxed(shard).read_table().to_pylist():
             if row["energy_per_atom"] is None:
                 note(f"left out {row['id']}: {row['status']}")

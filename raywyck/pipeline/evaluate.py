@@ -1,105 +1,164 @@
-"""Evaluate: CPU tasks build each unfinished shard's starts, and a pool of actors relaxes them."""
+"""Evaluate: build each unfinished shard's starts, and relax them in a pool of actors that hold the potential.
+
+GPU actors are fed by CPU tasks that build. A CPU actor builds for itself, since it has the core anyway.
+Ray retries a shard whose process died. After a few deaths the shard is taken apart to find the cause.
+"""
 
 import json
+import logging
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import ray.data
+import torch
 
 from raywyck.crystal.crystal import Cell, Crystal
 from raywyck.crystal.gene import Gene
+from raywyck.errors import SettingsError
 from raywyck.pipeline.run_folder import RELAXED, RunFolder, Shard
-from raywyck.pipeline.runtime import count_resource, one_block_each
-from raywyck.relax.candidates import Starts, prepare, relax_candidates
+from raywyck.pipeline.runtime import Cluster, one_block_each
+from raywyck.relax.candidates import Effort, Result, Starts, prepare, relax_candidates
 from raywyck.relax.chgnet import CHGNet
 from raywyck.relax.device import best_device, dedicate_process
+from raywyck.relax.isolation import evaluate_apart, watchdog
 from raywyck.relax.status import Status
 from raywyck.report import progress
+from raywyck.settings import PoolSettings
 
 _CPU_SHARD, _GPU_SHARD = 50, 2000  # candidates
-# Actors keep their CPUs, so if they held whole ones the building tasks could starve, and the run would hang.
-_CPU_SHARE = 0.5
+_DEATHS = 2  # of processes that held a shard, before it is taken apart
 
 Row = dict[str, Any]
 
+_log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
-class Effort:
-    starts: int
-    max_steps: int
-    seed: int
+class _Job:
+    run: RunFolder
+    effort: Effort
+    hang_seconds: float
+    use_gpu: bool
 
 
-def default_shard_size() -> int:
-    return _GPU_SHARD if count_resource("GPU") else _CPU_SHARD
+def shard_size(settings: PoolSettings, cluster: Cluster) -> int:
+    return settings.shard_size or (_GPU_SHARD if cluster.uses_gpu(settings.device) else _CPU_SHARD)
 
 
-def evaluate(run: RunFolder, shards: list[Shard], effort: Effort) -> None:
+def evaluate(
+    run: RunFolder, shards: list[Shard], effort: Effort, settings: PoolSettings, cluster: Cluster
+) -> None:
     unfinished = run.unfinished(shards)
     if not unfinished:
         return
-    gpus = count_resource("GPU")
-    pool = ray.data.ActorPoolStrategy(
-        size=min(gpus or count_resource("CPU"), len(unfinished)), max_tasks_in_flight_per_actor=1
-    )
-    relaxed = (
-        one_block_each([shard.name for shard in unfinished])
-        .map(_build, fn_args=(run, effort), num_cpus=_CPU_SHARE)
-        .map(
-            _Relaxer,
-            fn_constructor_args=(run, effort),
-            compute=pool,
-            num_cpus=_CPU_SHARE,
-            num_gpus=min(gpus, 1) or None,
-        )
-    )
+    job = _Job(run, effort, settings.hang_seconds, cluster.uses_gpu(settings.device))
+    resource = "GPU" if job.use_gpu else "CPU"
+    rows = one_block_each([shard.name for shard in unfinished])
+    if job.use_gpu:
+        rows = rows.map(partial(_build, job=job))
+    # An actor keeps its resources, so GPU actors that held CPUs could starve the tasks that feed them.
+    resources: Row = {"num_cpus": 0, "num_gpus": 1} if job.use_gpu else {"num_cpus": 1}
+    pool = _pool(settings, cluster, resource, len(unfinished))
+    rows = rows.map(_Relaxer, fn_constructor_args=(job,), compute=pool, **resources)
+
     total = sum(map(len, shards))
-    with progress.stage("evaluate", "candidates", total, total - sum(map(len, unfinished))) as advance:
-        for row in relaxed.iter_rows():
+    done = total - sum(map(len, unfinished))
+    with progress.stage(
+        "evaluate", "candidates", total, done, lambda: cluster.shortage(resource, pool.min_size)
+    ) as advance:
+        for row in rows.iter_rows():
             advance(len(Shard.named(row["item"])))
 
 
-def _build(row: Row, run: RunFolder, effort: Effort) -> Row:
+def _pool(
+    settings: PoolSettings, cluster: Cluster, resource: str, n_shards: int
+) -> "ray.data.ActorPoolStrategy":
+    present = max(cluster.count(resource), 1)
+    if cluster.is_embedded:
+        # One shard each, so that no actor sits on a second one while another has none.
+        size = min(settings.max_actors or present, present, n_shards)
+        return ray.data.ActorPoolStrategy(size=size, max_tasks_in_flight_per_actor=1)
+    most = min(settings.max_actors or max(present, settings.min_actors), n_shards)
+    least = min(settings.min_actors, most)
+    return ray.data.ActorPoolStrategy(
+        min_size=least, max_size=most, initial_size=max(least, min(present, most))
+    )
+
+
+def _read(job: _Job, shard: Shard) -> tuple[list[Row], list[Gene | Cell]]:
+    """The shard's rows, and the candidates among them that have not failed already."""
+    if not job.run.candidates(shard).is_file():
+        raise SettingsError(
+            f"a worker cannot see {job.run.root}: on a cluster, --out must be on s3:// or a shared disk"
+        )
+    rows = job.run.candidates(shard).read_table().to_pylist()
+    return rows, [
+        Crystal.from_json(row["crystal"]).primitive()
+        if row["crystal"]
+        else Gene.parse(row["space_group"], row["sites"])
+        for row in rows
+        if not row["status"]
+    ]
+
+
+def _build(item: Row, job: _Job) -> Row:
+    """Adds `starts`, or leaves the building to the actor if it fails here."""
     dedicate_process()
-    began = time.process_time()
-    candidates = run.candidates(Shard.named(row["item"])).read_table().to_pylist()
-    built = iter(prepare([_candidate(c) for c in candidates if not c["status"]], effort.starts, effort.seed))
-    prepared = [Status(c["status"]) if c["status"] else next(built) for c in candidates]
-    starts = [s if isinstance(s, Status) else [start.to_json() for start in s] for s in prepared]
-    return row | {"starts": json.dumps(starts), "seconds": time.process_time() - began}
-
-
-def _candidate(row: Row) -> Gene | Cell:
-    if row["crystal"]:
-        return Crystal.from_json(row["crystal"]).primitive()
-    return Gene.parse(row["space_group"], row["sites"])
+    began, shard, text = time.process_time(), Shard.named(item["item"]), ""
+    _, candidates = _read(job, shard)
+    with job.run.attempt(shard) as deaths:
+        try:
+            if deaths < _DEATHS:
+                with watchdog(job.hang_seconds) as feed:
+                    built = prepare(candidates, job.effort, feed)
+                text = json.dumps(
+                    [s if isinstance(s, Status) else [start.to_json() for start in s] for s in built]
+                )
+        except Exception:
+            _log.exception("building %s failed", shard.name)
+    return item | {"starts": text, "seconds": time.process_time() - began}
 
 
 class _Relaxer:
-    """Holds the potential, and writes each shard's results as one file, so that a retry doubles nothing."""
+    """Writes each shard's results as one file, so that a retry doubles nothing."""
 
-    def __init__(self, run: RunFolder, effort: Effort) -> None:
+    def __init__(self, job: _Job) -> None:
         dedicate_process()
-        self._run, self._effort = run, effort
-        self._potential = CHGNet(best_device())
+        self._job, self._potential = job, CHGNet(best_device(job.use_gpu))
 
-    def __call__(self, row: Row) -> Row:
-        began, shard = time.process_time(), Shard.named(row["item"])
-        prepared: list[Starts] = [
-            Status(starts) if isinstance(starts, str) else [Crystal.from_json(start) for start in starts]
-            for starts in json.loads(row["starts"])
-        ]
-        results = relax_candidates(prepared, self._potential, self._effort.max_steps)
-        seconds = (row["seconds"] + time.process_time() - began) / len(shard)
-        rows = [
-            candidate
-            | vars(result)
-            | {"crystal": result.crystal and result.crystal.to_json(), "seconds": seconds}
-            for candidate, result in zip(
-                self._run.candidates(shard).read_table().to_pylist(), results, strict=True
-            )
-        ]
-        self._run.relaxed(shard).write_table(pa.Table.from_pylist(rows, RELAXED))
-        return {"item": row["item"]}
+    def __call__(self, item: Row) -> Row:
+        job, shard, began = self._job, Shard.named(item["item"]), time.process_time()
+        if job.run.is_finished(shard):  # by an actor that died before it could say so
+            return {"item": shard.name}
+        rows, candidates = _read(job, shard)
+        with job.run.attempt(shard) as deaths:
+            results = self._relax(candidates, item.get("starts")) if deaths < _DEATHS else None
+            if results is None:
+                torch.cuda.empty_cache()
+                results = evaluate_apart(candidates, job.effort, job.hang_seconds, job.use_gpu)
+        seconds = (item.get("seconds", 0) + time.process_time() - began) / len(rows)
+        for row, result in zip([row for row in rows if not row["status"]], results, strict=True):
+            row |= vars(result) | {"crystal": result.crystal and result.crystal.to_json()}
+        job.run.relaxed(shard).write_table(
+            pa.Table.from_pylist([row | {"seconds": seconds} for row in rows], RELAXED)
+        )
+        return {"item": shard.name}
+
+    def _relax(self, candidates: list[Gene | Cell], built: str | None) -> list[Result] | None:
+        try:
+            with watchdog(self._job.hang_seconds) as feed:
+                starts = _parse_starts(built) if built else prepare(candidates, self._job.effort, feed)
+                return relax_candidates(starts, self._potential, self._job.effort, feed)
+        except Exception:
+            _log.exception("relaxing a shard failed")
+            return None
+
+
+def _parse_starts(text: str) -> list[Starts]:
+    return [
+        Status(s) if isinstance(s, str) else [Crystal.from_json(start) for start in s]
+        for s in json.loads(text)
+    ]

@@ -1,38 +1,41 @@
 """The run folder: the files that join the stages, and the settings that they were made under."""
 
+import uuid
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
 from raywyck.errors import InputError, SettingsError
-from raywyck.storage import Location
+from raywyck.storage import Location, parse_parquet
 
 FORMAT = 1
 
 # `crystal` is `Crystal.to_json`: the user's own geometry among the candidates, and the result once relaxed.
-_CANDIDATE = [
-    ("index", pa.int64()),
-    ("id", pa.string()),
-    ("space_group", pa.int64()),
-    ("sites", pa.string()),
-    ("status", pa.string()),
-    ("detail", pa.string()),
-    ("crystal", pa.string()),
-]
-# `lost` counts the samples dropped since the candidate before, by reason.
+# Shards of sampled candidates have further columns, which `propose` describes.
 CANDIDATES = pa.schema(
-    [*_CANDIDATE, ("sample", pa.int64()), ("digest", pa.int64()), ("lost", pa.map_(pa.string(), pa.int64()))]
+    {
+        "index": pa.int64(),
+        "id": pa.string(),
+        "space_group": pa.int64(),
+        "sites": pa.string(),
+        "status": pa.string(),
+        "detail": pa.string(),
+        "crystal": pa.string(),
+    }
 )
-RELAXED = pa.schema(
-    [
-        *_CANDIDATE,
-        ("energy_per_atom", pa.float64()),
-        ("starts", pa.int64()),
-        ("steps", pa.int64()),
-        ("seconds", pa.float64()),
-    ]
-)
+_RESULTS = {
+    "energy_per_atom": pa.float64(),
+    "starts": pa.int64(),
+    "steps": pa.int64(),
+    "seconds": pa.float64(),
+}
+RELAXED = pa.schema([*CANDIDATES, *_RESULTS.items()])
+
+_READERS = 8  # threads, to hide an object store's latency
 
 
 @dataclass(frozen=True, order=True)
@@ -58,55 +61,94 @@ class Shard:
 class RunFolder:
     root: Location
 
+    @property
+    def scratch(self) -> Location:
+        """For files that mean nothing once their driver has ended."""
+        return self.root / ".scratch"
+
     def candidates(self, shard: Shard) -> Location:
         return self.root / "shards" / shard.name
 
     def relaxed(self, shard: Shard) -> Location:
         return self.root / "relaxed" / shard.name
 
+    def listed_shards(self) -> list[Shard]:
+        return sorted(
+            Shard.named(file.name)
+            for file in (self.root / "shards").files()
+            if file.name.endswith(".parquet")
+        )
+
     def shards(self) -> list[Shard]:
-        """The shards of candidates, from the first up to any gap."""
-        chain: list[Shard] = []
-        for shard in sorted(Shard.named(file.name) for file in (self.root / "shards").files()):
-            if shard.first == (chain[-1].end if chain else 0):
-                chain.append(shard)
+        """The whole shards of candidates, from the first up to any that is torn or missing."""
+        listed, chain = self.listed_shards(), list[Shard]()
+        with ThreadPoolExecutor(_READERS) as readers:
+            are_whole = readers.map(lambda shard: _read_genes(self.candidates(shard)) is not None, listed)
+            for shard, is_whole in zip(listed, are_whole, strict=True):
+                if is_whole and shard.first == (chain[-1].end if chain else 0):
+                    chain.append(shard)
         return chain
 
-    def unfinished(self, shards: list[Shard]) -> list[Shard]:
-        finished = {file.name for file in (self.root / "relaxed").files()}
-        return [shard for shard in shards if shard.name not in finished]
+    def add_shard(self, table: pa.Table) -> Shard:
+        shard = Shard(table["index"][0].as_py(), table["index"][-1].as_py() + 1)
+        self.candidates(shard).write_table(table)
+        return shard
 
-    def add_shard(self, rows: list[dict[str, Any]]) -> None:
-        shard = Shard(rows[0]["index"], rows[-1]["index"] + 1)
-        self.candidates(shard).write_table(pa.Table.from_pylist(rows, CANDIDATES))
+    def is_finished(self, shard: Shard) -> bool:
+        """Whether its results are there, whole, and of these very candidates."""
+        relaxed = _read_genes(self.relaxed(shard))
+        return relaxed is not None and relaxed == _read_genes(self.candidates(shard))
+
+    def unfinished(self, shards: list[Shard]) -> list[Shard]:
+        with ThreadPoolExecutor(_READERS) as readers:
+            return [
+                shard
+                for shard, done in zip(shards, readers.map(self.is_finished, shards), strict=True)
+                if not done
+            ]
+
+    @contextmanager
+    def attempt(self, shard: Shard) -> Iterator[int]:
+        """Yields how many processes have died while working on the shard: each leaves its mark behind."""
+        marks = self.scratch / "attempts" / shard.name
+        deaths, mark = len(marks.files()), marks / uuid.uuid4().hex
+        mark.write(b"")
+        try:
+            yield deaths
+        finally:
+            mark.remove()
+
+    def check_is_ours(self) -> None:
+        if not (self.root / "run.json").is_file() and (
+            self.root.is_file() or self.root.files(recursive=True)
+        ):
+            raise SettingsError(
+                f"{self.root} exists and is not a run folder: use a new or empty folder as --out"
+            )
 
     def claim(self, settings: dict[str, Any]) -> None:
         """Record the settings that candidates and relaxations depend on, or check them against the record."""
         manifest = self.root / "run.json"
-        if manifest.is_file():
+        if manifest.is_file() and (self.listed_shards() or (self.root / "relaxed").files()):
             stored = manifest.read_json()
             if not isinstance(stored, dict) or stored.get("format") != FORMAT:
                 raise InputError(
                     f"{self.root}: is not a run of format {FORMAT}; a newer raywyck may have written it"
                 )
-            changed = [
-                name
-                for name in settings | stored["settings"]
-                if settings.get(name) != stored["settings"].get(name)
-            ]
-            if not changed:
-                return
-            if self.shards():
-                was, now = stored["settings"].get(changed[0]), settings.get(changed[0])
-                raise SettingsError(
-                    f"{self.root} holds work with another --{changed[0].replace('_', '-')} ({was}, now {now}): "
-                    "use the earlier setting, or another --out"
-                )
-        elif self.root.is_file() or self.root.files(recursive=True):
-            raise SettingsError(
-                f"{self.root} exists and is not a run folder: use a new or empty folder as --out"
-            )
-        manifest.write_json({"format": FORMAT, "settings": settings})
+            for name in settings | stored["settings"]:
+                if (was := stored["settings"].get(name)) != (now := settings.get(name)):
+                    raise SettingsError(
+                        f"{self.root} holds work with another --{name.replace('_', '-')} ({was}, now {now}): "
+                        "use the earlier setting, or another --out"
+                    )
+        else:
+            manifest.write_json({"format": FORMAT, "settings": settings})
+        self.scratch.remove()
+
+    def seconds_so_far(self) -> dict[str, float]:
+        """For each stage, over the earlier commands that finished."""
+        summary = self.root / "summary.json"
+        return dict(summary.read_json()["seconds"]) if summary.is_file() else {}
 
     def publish(self, table: Location, summary: dict[str, Any]) -> None:
         """Make these the run's results. Results under other criteria are kept, in `earlier/`."""
@@ -121,3 +163,15 @@ class RunFolder:
             old_summary.remove()  # so that a crash here cannot leave it beside another table
         table.move_to(old_table)
         old_summary.write_json(summary)
+        self.scratch.remove()
+
+
+def _read_genes(file: Location) -> pa.Table | None:
+    """None if the shard is missing or torn. Every column is read, so that every checksum is checked."""
+    if not file.is_file():
+        return None
+    contents = file.read()  # outside the guard: a lost connection is not a torn file
+    try:
+        return parse_parquet(contents).select(["index", "space_group", "sites"])
+    except (pa.ArrowException, OSError, KeyError):
+        return None

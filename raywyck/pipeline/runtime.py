@@ -7,35 +7,66 @@ import site
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import ray
 import ray.data
+import ray.exceptions
+
+from raywyck.errors import RaywyckError, SettingsError
 
 _TOKEN = secrets.token_hex(32)  # Ray keeps the first token that a process reads
+_QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+_MOST_DEATHS_WHILE_STARTING = 20  # of actors in a row; each may be a spot node taken back
+
+
+@dataclass(frozen=True)
+class Cluster:
+    is_embedded: bool  # then it has all the resources that it will ever have
+
+    def count(self, resource: str) -> int:
+        return int(ray.cluster_resources().get(resource, 0))
+
+    def uses_gpu(self, device: str, needed: int = 1) -> bool:
+        if device == "gpu" and self.is_embedded and self.count("GPU") < needed:
+            raise SettingsError(f"--device gpu needs {needed} here, and Ray finds {self.count('GPU')}")
+        return device == "gpu" or (device == "auto" and self.count("GPU") >= needed)
+
+    def shortage(self, resource: str, needed: int) -> str | None:
+        """What to tell the user, while the cluster has too little."""
+        present = self.count(resource)
+        return (
+            f"{resource} nodes: the cluster has {present} of the {needed} {resource}s needed"
+            if present < needed
+            else None
+        )
 
 
 @contextmanager
-def ray_session(cpus: int | None = None) -> Iterator[None]:
-    """Ends only a Ray that it started. `cpus` limits an embedded one."""
-    if ray.is_initialized():
-        yield
-        return
-    quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
-    with tempfile.TemporaryDirectory(prefix="raywyck-") as home:
+def ray_session(cpus: int | None = None) -> Iterator[Cluster]:
+    """Ends only a Ray, or a connection, that it started. `cpus` limits an embedded one."""
+    with ExitStack() as stack:
+        is_embedded = not ray.is_initialized() and not os.environ.get("RAY_ADDRESS")
+        if is_embedded:
+            home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="raywyck-")))
+            stack.callback(ray.shutdown)
+            with _environment(self_contained(home)), _without_stderr():
+                ray.init("local", num_cpus=cpus, include_dashboard=False, **_QUIET)
+        elif not ray.is_initialized():
+            stack.callback(ray.shutdown)
+            with _environment({"RAY_BACKEND_LOG_LEVEL": "fatal"}), _without_stderr():
+                ray.init(**_QUIET)
+        _configure_ray_data()
         try:
-            if os.environ.get("RAY_ADDRESS"):
-                ray.init(**quiet)
-            else:
-                with _environment(_self_contained(Path(home))), _without_stderr():
-                    ray.init("local", num_cpus=cpus, include_dashboard=False, **quiet)
-            _quieten_ray_data()
-            yield
-        finally:
-            ray.shutdown()
+            yield Cluster(is_embedded)
+        except ray.exceptions.RayTaskError as error:
+            if isinstance(error.cause, RaywyckError | OSError):  # the user needs its message, not Ray's trace
+                raise error.cause from None
+            raise
 
 
 def versions() -> dict[str, str]:
@@ -44,19 +75,17 @@ def versions() -> dict[str, str]:
     }
 
 
-def count_resource(name: str) -> int:
-    return int(ray.cluster_resources().get(name, 0))
-
-
 def one_block_each(items: Sequence[Any]) -> "ray.data.Dataset":
     """Rows with the one column `item`. Ray sizes blocks by bytes, blind to the work that a row stands for."""
     return ray.data.from_items([{"item": item} for item in items], override_num_blocks=len(items))
 
 
-def _self_contained(home: Path) -> dict[str, str]:
+def self_contained(home: Path) -> dict[str, str]:
     """The environment in which Ray's processes contact nothing outside the machine."""
     # A head asks the clouds' metadata addresses unless its HOME has this file, so it gets a HOME of its own.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    if (Path.home() / ".aws").is_dir():
+        (home / ".aws").symlink_to(Path.home() / ".aws")
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     return {
         "HOME": str(home),
@@ -67,7 +96,7 @@ def _self_contained(home: Path) -> dict[str, str]:
         "RAY_BACKEND_LOG_LEVEL": "fatal",
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
-        "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1",
+        "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     }
 
 
@@ -96,9 +125,12 @@ def _without_stderr() -> Iterator[None]:
         os.close(saved)
 
 
-def _quieten_ray_data() -> None:
+def _configure_ray_data() -> None:
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = False
     context.print_on_execution_start = False
+    context.raise_original_map_exception = True
+    context.execution_no_progress_timeout_s = -1  # spot capacity may take hours
+    context.max_consecutive_actor_init_deaths = _MOST_DEATHS_WHILE_STARTING
     for name in ("ray.data", "ray.train"):
         logging.getLogger(name).setLevel(logging.CRITICAL)

@@ -1,7 +1,6 @@
 """`raywyck screen`: propose, evaluate and reduce, each resuming from what the run folder holds."""
 
 import time
-import uuid
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,12 +14,14 @@ from raywyck.crystal.inputs import Material, Skipped, digest_inputs, read_all, r
 from raywyck.errors import InputError, SettingsError
 from raywyck.generator.model import Model, load_model
 from raywyck.generator.sampling import Loss, Sampler
-from raywyck.pipeline.evaluate import Effort, default_shard_size, evaluate
-from raywyck.pipeline.propose import lost_samples, propose_inputs, propose_samples
+from raywyck.pipeline.evaluate import evaluate, shard_size
+from raywyck.pipeline.lease import lease
+from raywyck.pipeline.propose import propose_inputs, propose_samples
 from raywyck.pipeline.reduce import Criteria, reduce
-from raywyck.pipeline.run_folder import FORMAT, RunFolder
-from raywyck.pipeline.runtime import count_resource, ray_session, versions
+from raywyck.pipeline.run_folder import FORMAT, RunFolder, Shard
+from raywyck.pipeline.runtime import Cluster, ray_session, versions
 from raywyck.relax import chgnet
+from raywyck.relax.candidates import Effort
 from raywyck.report.progress import note
 from raywyck.settings import ScreenSettings
 from raywyck.stability.novelty import Digests, KnownSet, bundled_genes
@@ -43,40 +44,34 @@ def screen(settings: ScreenSettings) -> dict[str, Any]:
     )
     effort = Effort(settings.starts, settings.max_steps, settings.seed)
     run = RunFolder(Location.of(settings.out))
-    run.claim({**source_identity, "potential": chgnet.NAME, **vars(effort)})
-
-    seconds: dict[str, float] = {}
-    scratch = run.root / f".reduce-{uuid.uuid4().hex}"
-    with ray_session(settings.cpus):
-        with _timed(seconds, "propose"):
-            n_candidates, lost = _propose(run, source, settings)
-        with _timed(seconds, "evaluate"):
-            evaluate(run, [shard for shard in run.shards() if shard.first < n_candidates], effort)
-        try:
+    run.check_is_ours()
+    with lease(run.root) as check_lease:
+        run.claim({**source_identity, "potential": chgnet.NAME, **vars(effort)})
+        seconds, table = run.seconds_so_far(), run.scratch / "candidates.parquet"
+        with ray_session(settings.cpus) as cluster:
+            with _timed(seconds, "propose"):
+                shards, lost = _propose(run, source, settings, cluster)
+            n_candidates = shards[-1].end if settings.inputs else min(shards[-1].end, settings.candidates)
+            with _timed(seconds, "evaluate"):
+                evaluate(run, shards, effort, settings, cluster)
             with _timed(seconds, "reduce"):
-                tally = reduce(run, n_candidates, criteria, scratch, scratch / "candidates.parquet")
-            references = [reference.identity() for reference in criteria.references]
-            summary = {
-                "format": FORMAT,
-                **tally.summary(lost),
-                "potential": chgnet.NAME,
-                "references": references,
-                "model": model.digest(),
-                "criteria": digest(
-                    [r["digest"] for r in references],
-                    criteria.known.digest(),
-                    criteria.threshold,
-                    n_candidates,
-                ),
-                "seconds": seconds,
-                "evaluation_cpu_seconds": round(tally.seconds, 1),
-                "resources": {"cpus": count_resource("CPU"), "gpus": count_resource("GPU")},
-                "settings": settings.model_dump(),
-                "versions": versions(),
-            }
-            run.publish(scratch / "candidates.parquet", summary)
-        finally:
-            scratch.remove()
+                tally = reduce(run, shards, n_candidates, criteria, table, cluster)
+            resources = {"cpus": cluster.count("CPU"), "gpus": cluster.count("GPU")}
+        summary = {
+            "format": FORMAT,
+            **tally.summary(lost),
+            "potential": chgnet.NAME,
+            "references": [reference.identity() for reference in criteria.references],
+            "model": model.digest(),
+            "criteria": digest(criteria.digest(), n_candidates),
+            "seconds": seconds,
+            "evaluation_cpu_seconds": round(tally.seconds, 1),
+            "resources": resources,
+            "settings": settings.model_dump(),
+            "versions": versions(),
+        }
+        check_lease()
+        run.publish(table, summary)
     return summary
 
 
@@ -120,15 +115,14 @@ def _sampling(settings: ScreenSettings, model: Model, known: KnownSet) -> tuple[
 
 
 def _propose(
-    run: RunFolder, source: _Sampling | list[Material | Skipped], settings: ScreenSettings
-) -> tuple[int, dict[str, Counter[str]]]:
-    """The number of candidates, and the funnel's steps up to them with their losses."""
+    run: RunFolder, source: _Sampling | list[Material | Skipped], settings: ScreenSettings, cluster: Cluster
+) -> tuple[list[Shard], dict[str, Counter[str]]]:
+    """The shards, and the funnel's steps up to the candidates with their losses."""
+    size = shard_size(settings, cluster)
     if not isinstance(source, _Sampling):
-        propose_inputs(run, source, default_shard_size())
-        return len(source), {"candidates": Counter()}
-    lost = propose_samples(run, source.sampler, source.dropped, settings, default_shard_size())
-    count = min(sum(map(len, run.shards())), settings.candidates)
-    lost += lost_samples(run, count)
+        return propose_inputs(run, source, size), {"candidates": Counter()}
+    shards, lost = propose_samples(run, source.sampler, source.dropped, settings, size, cluster)
+    count = shards[-1].end if shards else 0
     if count < settings.candidates:
         shortage = (
             f"{settings.most_samples:,} samples gave only {count:,} of {settings.candidates:,} candidates"
@@ -139,11 +133,11 @@ def _propose(
             )
         note(f"{shortage}; screening those. Raise --samples to look for more.")
     dropped = Counter({why: n for why, n in lost.items() if why in (Loss.KNOWN, Loss.REPEAT)})
-    return count, {"samples": Counter(), "valid": lost - dropped, "candidates": dropped}
+    return shards, {"samples": Counter(), "valid": lost - dropped, "candidates": dropped}
 
 
 @contextmanager
 def _timed(seconds: dict[str, float], stage: str) -> Iterator[None]:
     began = time.monotonic()
     yield
-    seconds[stage] = round(time.monotonic() - began, 1)
+    seconds[stage] = round(seconds.get(stage, 0) + time.monotonic() - began, 1)

@@ -5,6 +5,7 @@ import tempfile
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,18 +24,20 @@ from raywyck.generator.losses import Losses, accuracies
 from raywyck.generator.model import MANIFEST, METRICS, WEIGHTS, Model, load_model
 from raywyck.generator.training import Training, split, trained_vae
 from raywyck.generator.vae import Architecture
-from raywyck.pipeline.runtime import count_resource, ray_session, versions
+from raywyck.pipeline.lease import lease
+from raywyck.pipeline.runtime import Cluster, ray_session, versions
 from raywyck.relax.device import dedicate_process
 from raywyck.report import progress
 from raywyck.settings import TrainSettings
 from raywyck.stability.novelty import digests_of
 from raywyck.storage import Location, digest
 
-_CHECKPOINTS = "checkpoints"
+_CHECKPOINTS = ".checkpoints"
 _STATE, _HISTORY = "state.safetensors", "history.json"
 _N_CHECKPOINTS = 20  # over a whole training; each costs a validation pass and a report
 _LEAST_GENES = 10
-_MOST_FAILURES = 5
+_MOST_FAILURES = 20  # a lost spot node is one
+_MOST_THREADS = 4  # more do not speed up batches this small
 
 Metrics = dict[str, Any]
 
@@ -55,34 +58,30 @@ def train(settings: TrainSettings) -> Metrics:
     given = [material.gene for material in read_materials(settings.data, progress.note)]
     genes = _choose(given, settings)
     encoded = encode(genes, max(settings.n_elements or [len(gene.elements) for gene in genes]))
-    identity = settings.model_dump(exclude={"data", "out", "workers", "cpus"})
+    identity = settings.model_dump(exclude={"data", "out", "workers", "cpus", "device"})
     identity["data"] = digest(*(tensor.numpy().tobytes() for tensor in encoded))
-    if (out / MANIFEST).is_file():
-        return _finished(out, identity)
-
     architecture = Architecture(
         encoded.numbers.shape[1], int(encoded.counts.max()), settings.latent_size, settings.width
     )
     training, validation = split(encoded, settings.seed)
-    with ray_session(settings.cpus):
-        state, history = _fit(
-            settings, architecture, (training, validation), out / _CHECKPOINTS, digest(identity)
-        )
-
-    vae = trained_vae(state, architecture).requires_grad_(False)
-    if not all(weights.isfinite().all() for weights in vae.parameters()):
-        raise SettingsError(f"training diverged: lower --learning-rate from {settings.learning_rate}")
-    progress.note("fitting the latent density")
-    means, log_variances = map(
-        torch.cat, zip(*(vae.posterior(part) for part in training.parts()), strict=True)
-    )
-    density = fit_density(means, log_variances.exp(), torch.Generator().manual_seed(settings.seed))
-    provenance = {"settings": identity, "versions": versions()}
-    model = Model(vae, density, digests_of(given), max(gene.n_atoms for gene in genes), provenance)
-    sizes = {"training_genes": len(training.groups), "validation_genes": len(validation.groups)}
-    metrics = {**accuracies(vae, validation), **sizes, "history": history}
-    model.save(out, metrics)
-    (out / _CHECKPOINTS).remove()
+    with lease(out) as check_lease:
+        if (out / MANIFEST).is_file():
+            return _finished(out, identity)
+        with ray_session(settings.cpus) as cluster:
+            state, history = _fit(settings, architecture, (training, validation), digest(identity), cluster)
+        vae = trained_vae(state, architecture).requires_grad_(False)
+        if not all(weights.isfinite().all() for weights in vae.parameters()):
+            raise SettingsError(f"training diverged: lower --learning-rate from {settings.learning_rate}")
+        progress.note("fitting the latent density")
+        means, log_variances = map(torch.cat, zip(*map(vae.posterior, training.parts()), strict=True))
+        density = fit_density(means, log_variances.exp(), torch.Generator().manual_seed(settings.seed))
+        provenance = {"settings": identity, "versions": versions()}
+        model = Model(vae, density, digests_of(given), max(gene.n_atoms for gene in genes), provenance)
+        sizes = {"training_genes": len(training.groups), "validation_genes": len(validation.groups)}
+        metrics = {**accuracies(vae, validation), **sizes, "history": history}
+        check_lease()
+        model.save(out, metrics)
+        (out / _CHECKPOINTS).remove()
     return metrics
 
 
@@ -90,7 +89,7 @@ def _check_is_ours(out: Location) -> None:
     if (out / MANIFEST).is_file():
         return
     allowed = {WEIGHTS, METRICS} if (out / _CHECKPOINTS).is_folder() else set()
-    if out.is_file() or any(file.name not in allowed for file in out.files()):
+    if out.is_file() or any(file.name not in allowed for file in out.files(recursive=True)):
         raise SettingsError(f"{out} exists and is not a model folder: use a new or empty folder as --out")
 
 
@@ -118,18 +117,22 @@ def _fit(
     settings: TrainSettings,
     architecture: Architecture,
     genes: tuple[Encoded, Encoded],
-    storage: Location,
     name: str,
+    cluster: Cluster,
 ) -> tuple[bytes, list[Metrics]]:
     """Ray resumes any run of the same name, so `name` is a digest of all that the result depends on."""
-    cpus, workers = count_resource("CPU"), settings.workers
-    if workers > cpus:
+    cpus, workers, storage = cluster.count("CPU"), settings.workers, Location.of(settings.out) / _CHECKPOINTS
+    if cluster.is_embedded and workers > cpus:
         raise SettingsError(f"--workers {workers} needs as many CPUs, and Ray has {cpus}")
-    job = _Job(settings, architecture, ray.put(genes), min(cpus // workers, 4), storage / f"{name}.json")
+    use_gpu, threads = (
+        cluster.uses_gpu(settings.device, workers),
+        cpus // workers if cluster.is_embedded else 1,
+    )
+    job = _Job(settings, architecture, ray.put(genes), min(threads, _MOST_THREADS), storage / f"{name}.json")
     trainer = ray.train.torch.TorchTrainer(
         _work,
         train_loop_config={"job": job},
-        scaling_config=ray.train.ScalingConfig(num_workers=workers, use_gpu=count_resource("GPU") >= workers),
+        scaling_config=ray.train.ScalingConfig(num_workers=workers, use_gpu=use_gpu),
         run_config=ray.train.RunConfig(
             name=name,
             storage_path=storage.path,
@@ -138,7 +141,8 @@ def _fit(
             checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
         ),
     )
-    with progress.stage("train", "epochs", settings.epochs) as advance:
+    shortage = partial(cluster.shortage, "GPU" if use_gpu else "CPU", workers)
+    with progress.stage("train", "epochs", settings.epochs, 0, shortage) as advance:
         stop = threading.Event()
         follower = threading.Thread(target=_follow, args=(job.epochs_done, advance, stop))
         follower.start()
@@ -154,6 +158,7 @@ def _fit(
 
 
 def _follow(epochs_done: Location, advance: Callable[[int], None], stop: threading.Event) -> None:
+    """Ray Train tells the driver nothing until the end, so progress comes through a file."""
     shown, is_last = 0, False
     while not is_last:
         is_last = stop.wait(1)

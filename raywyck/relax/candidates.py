@@ -1,20 +1,29 @@
 """From candidates to results: the starts of each, and the best of them once relaxed."""
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from raywyck.crystal.crystal import Cell, Crystal
 from raywyck.crystal.elements import SUPPORTED
 from raywyck.crystal.gene import Gene
 from raywyck.crystal.symmetry import GEOMETRY_SYMPREC, find_crystal
 from raywyck.errors import InputError
-from raywyck.relax.engine import Goal, relax
+from raywyck.relax.engine import MAX_STEPS, Goal, relax
 from raywyck.relax.potential import Potential
 from raywyck.relax.starts import build_starts
 from raywyck.relax.status import Status
 
 Starts = list[Crystal] | Status  # or why there are none
+
+
+@dataclass(frozen=True)
+class Effort:
+    """What a candidate's result depends on, besides the candidate and the potential."""
+
+    starts: int = 1
+    max_steps: int = MAX_STEPS
+    seed: int = 0
 
 
 @dataclass(frozen=True)
@@ -24,12 +33,15 @@ class Result:
     energy_per_atom: float | None = None
     starts: int = 0
     steps: int = 0  # of all starts
+    detail: str | None = None
 
 
-def prepare(candidates: Sequence[Gene | Cell], n_starts: int, seed: int) -> list[Starts]:
+def prepare(
+    candidates: Sequence[Gene | Cell], effort: Effort, on_step: Callable[[], None] = lambda: None
+) -> list[Starts]:
     """A gene gets random starts. A structure is its own one start."""
     genes = [c for c in candidates if isinstance(c, Gene) and _is_supported(c)]
-    built = dict(zip(genes, build_starts(genes, n_starts, seed), strict=True))
+    built = dict(zip(genes, build_starts(genes, effort.starts, effort.seed, on_step), strict=True))
     prepared: list[Starts] = []
     for candidate in candidates:
         if not _is_supported(candidate):
@@ -41,10 +53,15 @@ def prepare(candidates: Sequence[Gene | Cell], n_starts: int, seed: int) -> list
     return prepared
 
 
-def relax_candidates(prepared: Sequence[Starts], potential: Potential, max_steps: int) -> list[Result]:
+def relax_candidates(
+    prepared: Sequence[Starts],
+    potential: Potential,
+    effort: Effort,
+    on_step: Callable[[], None] = lambda: None,
+) -> list[Result]:
     """A candidate's result is its lowest start among those that ended well."""
     every_start = [start for starts in prepared if isinstance(starts, list) for start in starts]
-    relaxed = iter(relax(every_start, potential, Goal(max_steps=max_steps)))
+    relaxed = iter(relax(every_start, potential, Goal(max_steps=effort.max_steps, on_step=on_step)))
     results = []
     for starts in prepared:
         if isinstance(starts, Status):
@@ -54,12 +71,10 @@ def relax_candidates(prepared: Sequence[Starts], potential: Potential, max_steps
         best = min(
             own, key=lambda r: (r.status != Status.OK, r.status != Status.NOT_CONVERGED, r.energy_per_atom)
         )
-        found = (
-            (best.crystal, best.energy_per_atom)
-            if best.status in (Status.OK, Status.NOT_CONVERGED)
-            else (None, None)
-        )
-        results.append(Result(best.status, *found, starts=len(own), steps=sum(r.steps for r in own)))
+        result = Result(best.status, starts=len(own), steps=sum(r.steps for r in own))
+        if best.status in (Status.OK, Status.NOT_CONVERGED):
+            result = replace(result, crystal=best.crystal, energy_per_atom=best.energy_per_atom)
+        results.append(result)
     return results
 
 

@@ -10,8 +10,8 @@ _BYTES_PER_EDGE = 20_000
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+def best_device(allow_gpu: bool = True) -> torch.device:
+    return torch.device("cuda" if allow_gpu and torch.cuda.is_available() else "cpu")
 
 
 def edge_budget(device: torch.device) -> float:

@@ -1,7 +1,7 @@
 """Relaxing many crystals at once: a batch under a budget of edges, refilled as crystals finish."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -35,6 +35,7 @@ class Goal:
     fmax: float = FMAX
     max_steps: int = MAX_STEPS
     pressure: float = 0.0  # eV/A^3; energies are then enthalpies
+    on_step: Callable[[], None] = lambda: None  # a sign of life
 
 
 @dataclass(frozen=True)
@@ -157,6 +158,7 @@ class _Pool:
             while True:
                 outcome = step(batch, search, self.potential, self.goal)
                 self._record(members, outcome)
+                self.goal.on_step()
                 batch, search, staying = (
                     outcome.batch,
                     outcome.search,

@@ -37,7 +37,7 @@ Backward = Callable[[Tensor, Operands], None]
 
 class Block(Protocol):
     def __call__(self, x: Operands, own_rows: Tensor, other_rows: Tensor, result: Tensor) -> Backward:
-        """Add each row's output to that row of `result` or, given weights, its weighted output to its own row.
+        """Add each output to its row of `result` or, given weights, the weighted output to its own row.
 
         Returns a function that takes the gradient of `result`, once, and adds to those of the operands.
         """

@@ -4,7 +4,8 @@ PyXtal's own `from_random` draws until nothing overlaps, which has no bound and 
 each draw is packed as soft spheres, and the densest distinct packings become the starts.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from pyxtal.lattice import generate_cellpara, para2matrix
@@ -25,13 +26,16 @@ _LEAST_CLEARANCE = 1.15
 _MOST_INFLATION = 1.6  # in length, over the predicted volume, to reach that clearance
 
 
-def build_starts(genes: Sequence[Gene], n_starts: int, seed: int) -> list[list[Crystal]]:
+def build_starts(
+    genes: Sequence[Gene], n_starts: int, seed: int, on_step: Callable[[], None] = lambda: None
+) -> list[list[Crystal]]:
     """Up to `n_starts` for each gene: fewer where draws pack alike, and none if all of them overlap.
 
     A gene's starts depend on the seed and on that gene alone.
     """
     generators = [np.random.default_rng([seed, gene.digest() % 2**64]) for gene in genes]
     volumes = [soft_spheres().volume_per_atom(gene) for gene in genes]
+    goal = replace(_PACKING, on_step=on_step)
     starts: list[list[Crystal]] = [[] for _ in genes]
     for _ in range(_ROUNDS):
         draws = {
@@ -39,9 +43,7 @@ def build_starts(genes: Sequence[Gene], n_starts: int, seed: int) -> list[list[C
             for i, built in enumerate(starts)
             if not built
         }
-        packed = iter(
-            relax([c for cs in draws.values() for c in cs], soft_spheres(), _PACKING, _PACKING_EDGES)
-        )
+        packed = iter(relax([c for cs in draws.values() for c in cs], soft_spheres(), goal, _PACKING_EDGES))
         for i, crystals in draws.items():
             starts[i] = _choose([next(packed) for _ in crystals], volumes[i])[:n_starts]
     return starts

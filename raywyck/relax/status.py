@@ -13,4 +13,5 @@ class Status(StrEnum):
     NOT_FINITE = "not_finite"
     NOT_CONVERGED = "not_converged"
     OUT_OF_MEMORY = "out_of_memory"
+    CRASHED = "crashed"
     NO_REFERENCE = "no_reference"

@@ -1,9 +1,10 @@
 """Progress on stderr: a bar on a terminal, and plain lines in a log."""
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 
 from rich import progress as bars
@@ -17,13 +18,11 @@ def note(message: object) -> None:
 
 
 @contextmanager
-def stage(name: str, unit: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Yields a function that takes how many more units are done."""
-    if not sys.stderr.isatty():
-        lines = _Lines(name, unit, total, done)
-        yield lines.advance
-        lines.write()
-        return
+def stage(
+    name: str, unit: str, total: int, done: int = 0, shortage: Callable[[], str | None] = lambda: None
+) -> Iterator[Callable[[int], None]]:
+    """Yields a function that takes how many more units are done. `shortage` says what the stage waits for."""
+    on_terminal, stop = sys.stderr.isatty(), threading.Event()
     columns = (
         bars.TextColumn("{task.description:9}"),
         bars.BarColumn(),
@@ -32,32 +31,31 @@ def stage(name: str, unit: str, total: int, done: int = 0) -> Iterator[Callable[
         bars.TimeElapsedColumn(),
         bars.TimeRemainingColumn(),
     )
-    with bars.Progress(*columns, console=Console(stderr=True), refresh_per_second=2) as bar:
-        task = bar.add_task(name, total=total, completed=done)
-        yield lambda count: bar.advance(task, count)
+    bar = bars.Progress(*columns, console=Console(stderr=True), refresh_per_second=2)
+    task, began = bar.add_task(name, total=total, completed=done), time.monotonic()
 
+    def write_line() -> None:
+        count = int(bar.tasks[0].completed)
+        line = f"{name}: {count:,} of {total:,} {unit}"
+        if count > done:
+            rate = (count - done) / (time.monotonic() - began)
+            line += f", {rate:,.2f} a second, {timedelta(seconds=round((total - count) / rate))} left"
+        if not on_terminal:
+            note(line)
 
-class _Lines:
-    def __init__(self, name: str, unit: str, total: int, done: int) -> None:
-        self.name, self.unit, self.total = name, unit, total
-        self.done = self.done_before = done
-        self.began = self.last_written = time.monotonic()
-        self.written: int | None = None
-        self.write()
+    def report() -> None:
+        while not stop.is_set():
+            write_line()
+            if lacking := shortage():
+                note(f"{name}: waiting for {lacking}")
+            stop.wait(_LINE_EVERY)
 
-    def advance(self, count: int) -> None:
-        self.done += count
-        if time.monotonic() - self.last_written > _LINE_EVERY:
-            self.write()
-
-    def write(self) -> None:
-        if self.done == self.written:
-            return
-        self.last_written, self.written = time.monotonic(), self.done
-        line = f"{self.name}: {self.done:,} of {self.total:,} {self.unit}"
-        if self.done > self.done_before:
-            rate = (self.done - self.done_before) / (self.last_written - self.began)
-            line += (
-                f", {rate:,.2f} a second, {timedelta(seconds=round((self.total - self.done) / rate))} left"
-            )
-        note(line)
+    with bar if on_terminal else nullcontext():
+        reporter = threading.Thread(target=report, daemon=True)
+        reporter.start()
+        try:
+            yield lambda count: bar.advance(task, count)
+        finally:
+            stop.set()
+            reporter.join()
+    write_line()

@@ -6,7 +6,7 @@ import re
 from raywyck.crystal.elements import atomic_number
 from raywyck.crystal.tables import Row, Table, read_table
 from raywyck.errors import InputError
-from raywyck.stability.hull import Amounts
+from raywyck.stability.hull import Amounts, Phase
 from raywyck.storage import Location
 
 _TERM = re.compile(r"([A-Z][a-z]?)(\d+(?:\.\d+)?)?\s*")
@@ -17,7 +17,7 @@ def read_energy_table(file: Location) -> Table:
     return read_table(file, ["formula", "energy_per_atom"])
 
 
-def read_phase(table: Table, row: Row) -> tuple[Amounts, float]:
+def read_phase(table: Table, row: Row) -> Phase:
     return parse_formula(table.cell(row, "formula")), _parse_energy(table.cell(row, "energy_per_atom"))
 
 

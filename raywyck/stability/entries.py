@@ -5,7 +5,7 @@ from typing import Any
 
 from raywyck.crystal.elements import atomic_number
 from raywyck.errors import InputError
-from raywyck.stability.hull import Amounts
+from raywyck.stability.hull import Phase
 from raywyck.storage import Location
 
 DFT = "dft-mp2020"  # GGA and GGA+U with the MP2020 corrections
@@ -13,7 +13,7 @@ DFT = "dft-mp2020"  # GGA and GGA+U with the MP2020 corrections
 Entry = dict[str, Any]
 
 
-def read_entries(file: Location) -> tuple[list[tuple[Amounts, float]], str]:
+def read_entries(file: Location) -> tuple[list[Phase], str]:
     """Each entry's amounts and corrected energy per atom, and what computed those energies."""
     try:
         entries = _listed(file.read_json())
@@ -36,7 +36,7 @@ def _correction(entry: Entry) -> float:
     return float(entry.get("correction") or 0)
 
 
-def _phase(entry: Entry) -> tuple[Amounts, float]:
+def _phase(entry: Entry) -> Phase:
     amounts: dict[int, float] = {}
     for species, amount in entry["composition"].items():
         z = atomic_number(species.rstrip("0123456789.+-"))

@@ -2,16 +2,20 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from scipy.optimize import linprog
+from scipy.sparse import block_diag
 
 from raywyck.crystal.elements import SYMBOLS
-from raywyck.errors import InputError
 
 Amounts = Mapping[int, float]  # atoms by atomic number, in any unit
 Composition = tuple[tuple[int, float], ...]  # atomic numbers in order, with their fractions
+Phase = tuple[Amounts, float]  # with its energy per atom
+
+_AT_ONCE = 100
+_SOLVER = {"presolve": False, "dual_feasibility_tolerance": 1e-9, "primal_feasibility_tolerance": 1e-9}
 
 
 def composition(amounts: Amounts) -> Composition:
@@ -20,8 +24,7 @@ def composition(amounts: Amounts) -> Composition:
 
 
 class Hull:
-    def __init__(self, phases: Iterable[tuple[Amounts, float]]) -> None:
-        """From each phase's amounts and energy per atom."""
+    def __init__(self, phases: Iterable[Phase]) -> None:
         lowest: dict[Composition, float] = {}
         for amounts, energy in phases:
             key = composition(amounts)
@@ -45,20 +48,42 @@ class Hull:
             for *fractions, energy in self._table(system).tolist()
         }
 
-    def energy_above(self, amounts: Amounts, energy_per_atom: float) -> float:
-        """In eV/atom, negative below the hull. Raises if the hull does not span the chemical system."""
-        if missing := [SYMBOLS[z] for z in amounts if (z,) not in self._spans]:
-            raise InputError(f"the reference has no elemental {', '.join(missing)}")
-        elements, target = zip(*composition(amounts), strict=True)
-        blocks = []
-        for system in self._subsystems(elements):
-            table = self._table(system)
-            block = np.zeros((len(table), len(elements) + 1))
-            block[:, [*map(elements.index, system), -1]] = table
-            blocks.append(block)
-        phases = np.concatenate(blocks)
-        mixture = linprog(phases[:, -1], A_eq=phases[:, :-1].T, b_eq=target, options={"presolve": False})
-        return energy_per_atom - float(mixture.fun)
+    def gap(self, amounts: Amounts) -> str | None:
+        """Why the hull does not span this chemical system, if it does not."""
+        missing = [SYMBOLS[z] for z in amounts if (z,) not in self._spans]
+        return f"the reference has no elemental {', '.join(missing)}" if missing else None
+
+    def energies_above(self, phases: Sequence[Phase]) -> list[float | None]:
+        """In eV/atom, negative below the hull. None where there is a `gap`."""
+        spanned = [i for i, (amounts, _) in enumerate(phases) if not self.gap(amounts)]
+        found: list[float | None] = [None] * len(phases)
+        for first in range(0, len(spanned), _AT_ONCE):
+            chosen = spanned[first : first + _AT_ONCE]
+            for i, energy in zip(chosen, self._lowest_mixtures([phases[i][0] for i in chosen]), strict=True):
+                found[i] = phases[i][1] - energy
+        return found
+
+    def _lowest_mixtures(self, targets: list[Amounts]) -> list[float]:
+        """One linear program for them all, with a block for each, since setting one up costs most."""
+        blocks, fractions = [], list[float]()
+        for amounts in targets:
+            elements, target = zip(*composition(amounts), strict=True)
+            blocks.append(self._phases_within(elements))
+            fractions += target
+        energies = np.concatenate([block[:, -1] for block in blocks])
+        mixing = block_diag([block[:, :-1].T for block in blocks], format="csc")
+        solution = linprog(energies, A_eq=mixing, b_eq=fractions, method="highs-ds", options=_SOLVER)
+        firsts = np.cumsum([0, *map(len, blocks[:-1])])
+        return np.add.reduceat(solution.x * energies, firsts).tolist()
+
+    def _phases_within(self, elements: tuple[int, ...]) -> np.ndarray:
+        """A row for each phase of the chemical system: its fractions of these elements, and its energy."""
+        tables = [(system, self._table(system)) for system in self._subsystems(elements)]
+        phases, row = np.zeros((sum(len(table) for _, table in tables), len(elements) + 1)), 0
+        for system, table in tables:
+            phases[row : row + len(table), [*map(elements.index, system), -1]] = table
+            row += len(table)
+        return phases
 
     def _table(self, system: tuple[int, ...]) -> np.ndarray:
         """A row for each phase of exactly these elements: their fractions, and the energy."""

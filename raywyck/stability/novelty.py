@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
@@ -16,6 +16,7 @@ from raywyck.crystal.inputs import Material
 from raywyck.storage import BUNDLED, digest
 
 if TYPE_CHECKING:
+    from pymatgen.core import Structure
     from pymatgen.core.structure_matcher import StructureMatcher
 
 KNOWN_GENES = BUNDLED / "known_genes.npy"
@@ -65,16 +66,30 @@ def bundled_genes() -> Digests:
     return np.load(io.BytesIO(KNOWN_GENES.read()))
 
 
-def find_repeats(cells: Sequence[Cell], e_above_hull: Sequence[float], threshold: float) -> list[int]:
-    """Among results of one formula, those that are the same crystal as a lower one."""
-    structures = [cell.to_pymatgen() for cell in cells]
+def find_repeats(
+    cells: Sequence[Callable[[], Cell]], e_above_hull: Sequence[float], threshold: float
+) -> list[int]:
+    """Among results of one formula, those that are the same crystal as a lower one.
+
+    Most results have no rival, so a cell is made and reduced only once it is compared.
+    """
+    reduced = cache(lambda i: _reduced(cells[i]()))
     distinct: list[int] = []
     for i in sorted(range(len(cells)), key=e_above_hull.__getitem__):
         reach = math.inf if e_above_hull[i] < threshold else _SAME_ENERGY
         rivals = (j for j in reversed(distinct) if e_above_hull[i] - e_above_hull[j] < reach)
-        if not any(_matcher().fit(structures[i], structures[j]) for j in rivals):
+        if not any(_match(reduced(i), reduced(j)) for j in rivals):
             distinct.append(i)
     return sorted(set(range(len(cells))) - set(distinct))
+
+
+def _reduced(cell: Cell) -> "Structure":
+    """As `StructureMatcher.fit` would reduce it, anew for each pair."""
+    return cell.to_pymatgen().get_reduced_structure("niggli").get_primitive_structure()
+
+
+def _match(one: "Structure", other: "Structure") -> bool:
+    return len(one) == len(other) and _matcher().fit(one, other, skip_structure_reduction=True)
 
 
 @cache

@@ -10,7 +10,7 @@ from raywyck.crystal.tables import Table, format_table
 from raywyck.errors import InputError, SettingsError
 from raywyck.stability.energies import read_energy_table, read_phase
 from raywyck.stability.entries import DFT, read_entries
-from raywyck.stability.hull import Amounts, Hull
+from raywyck.stability.hull import Hull, Phase
 from raywyck.storage import BUNDLED, Location, digest
 
 # CHGNet and MP2020 agree far better than this on nearly all of MP's stable phases. Uncorrected oxides,
@@ -66,22 +66,26 @@ def check_fit(reference: Reference, potential: str) -> None:
     apart = [abs(ours[key] - theirs[key]) > _OTHER_SCALE for key in ours.keys() & theirs.keys()]
     if sum(apart) > _MOST_ON_OTHER_SCALE * len(apart):
         raise SettingsError(
-            f"{reference.name} is not on the {DFT} scale that {potential} needs: {sum(apart)} of {len(apart)} known "
-            f"phases are over {_OTHER_SCALE} eV/atom off. Are these uncorrected, r2SCAN or formation energies?"
+            f"{reference.name} is not on the {DFT} scale that {potential} needs: {sum(apart)} of "
+            f"{len(apart)} known phases are over {_OTHER_SCALE} eV/atom off. Are these uncorrected, "
+            "r2SCAN or formation energies?"
         )
 
 
 def place_rows(table: Table, reference: Reference, on_skip: Callable[[str], None]) -> list[float | None]:
     """The signed E_hull of each row of a table of energies, or None with a word on why not."""
-    values: list[float | None] = []
+    phases = {}
     for row in table.rows:
         try:
-            amounts, energy = read_phase(table, row)
-            values.append(round(reference.hull.energy_above(amounts, energy), 6) + 0.0)
+            phases[row.line] = read_phase(table, row)
+            problem = reference.hull.gap(phases[row.line][0])
         except InputError as error:
-            on_skip(f"no E_hull for line {row.line} of {table.file}: {error}")
-            values.append(None)
-    return values
+            problem = str(error)
+        if problem:
+            on_skip(f"no E_hull for line {row.line} of {table.file}: {problem}")
+    found = zip(phases, reference.hull.energies_above(list(phases.values())), strict=True)
+    rounded = {line: round(value, 6) + 0.0 for line, value in found if value is not None}  # no -0.0
+    return [rounded.get(row.line) for row in table.rows]
 
 
 def write_reference(file: Location, phases: Iterable[tuple[str, str, float]], energy_source: str) -> None:
@@ -90,7 +94,7 @@ def write_reference(file: Location, phases: Iterable[tuple[str, str, float]], en
     file.write(format_table(["material_id", "formula", "energy_per_atom", "energy_source"], rows).encode())
 
 
-def _read_table(file: Location) -> tuple[list[tuple[Amounts, float]], str]:
+def _read_table(file: Location) -> tuple[list[Phase], str]:
     table = read_energy_table(file)
     phases, sources = [], set()
     for row in table.rows:

@@ -1,5 +1,7 @@
 """The engine against stock CHGNet on the whole primitive cell."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ from raywyck.crystal.gene import Gene
 from raywyck.crystal.groups import group
 from raywyck.crystal.symmetry import find_crystal
 from raywyck.relax.batch import Batch
+from raywyck.relax.chgnet import CHGNet
 from raywyck.relax.potential import evaluate
 from tests.helpers import case_cell, crystal, generic_crystal, to_ase
 
@@ -31,19 +34,31 @@ SPECIAL = {
 }
 
 
-def assert_equal_to_stock(crystals, potential, stock):
-    batch = Batch.pack(crystals, potential.device)
-    found = evaluate(batch, potential)
+@pytest.fixture(scope="module")
+def potentials(potential):
+    """The default, which is compiled where it can be, and the PyTorch path that GPUs take."""
+    return potential, CHGNet(potential.device, allow_compiled=False)
+
+
+def assert_equal_to_stock(crystals, potentials, stock):
+    batch = Batch.pack(crystals, potentials[0].device)
+    evaluations = [evaluate(batch, potential) for potential in potentials]
     for i, given in enumerate(crystals):
         atoms, n_sites = to_ase(given, stock), len(given.coordinates)
         multiplicities = batch.multiplicities[i, :n_sites].long().numpy()
-        representatives = multiplicities.cumsum() - multiplicities
-        assert abs(found.energies[i] - atoms.get_potential_energy()) / len(atoms) < ENERGY
-        assert np.abs(found.forces[i, :n_sites].numpy() - atoms.get_forces()[representatives]).max() < FORCE
-        assert (
-            np.abs(found.virials[i].numpy() / atoms.get_volume() - atoms.get_stress(voigt=False)).max()
-            < STRESS
-        )
+        forces = atoms.get_forces()[multiplicities.cumsum() - multiplicities]
+        for found in evaluations:
+            assert abs(found.energies[i] - atoms.get_potential_energy()) / len(atoms) < ENERGY
+            assert np.abs(found.forces[i, :n_sites].numpy() - forces).max() < FORCE
+            assert (
+                np.abs(found.virials[i].numpy() / atoms.get_volume() - atoms.get_stress(voigt=False)).max()
+                < STRESS
+            )
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="there is no compiler")
+def test_with_a_compiler_the_fused_block_is_built(potential):
+    assert potential.is_compiled
 
 
 def random_gene(number):
@@ -63,16 +78,21 @@ def random_gene(number):
     )
 
 
+def plausible_crystal(number):
+    # With atoms much closer, stock's own float32 energy changes by over 1e-5 with the order of the atoms.
+    return generic_crystal(random_gene(number), number, volume_per_atom=22, closest=1.6)
+
+
 @pytest.mark.parametrize("number", range(1, 231))
-def test_a_random_crystal_of_each_group(number, potential, stock):
-    assert_equal_to_stock([generic_crystal(random_gene(number), number, closest=1.3)], potential, stock)
+def test_a_random_crystal_of_each_group(number, potentials, stock):
+    assert_equal_to_stock([plausible_crystal(number)], potentials, stock)
 
 
 @pytest.mark.parametrize("name", SPECIAL)
-def test_special_geometries(name, potential, stock):
-    assert_equal_to_stock([SPECIAL[name]], potential, stock)
+def test_special_geometries(name, potentials, stock):
+    assert_equal_to_stock([SPECIAL[name]], potentials, stock)
 
 
-def test_unlike_crystals_in_one_batch(potential, stock):
-    mixed = [generic_crystal(random_gene(number), 0, closest=1.3) for number in (2, 15, 70, 148)]
-    assert_equal_to_stock([*mixed, *SPECIAL.values()], potential, stock)
+def test_unlike_crystals_in_one_batch(potentials, stock):
+    mixed = [plausible_crystal(number) for number in (2, 15, 70, 148)]
+    assert_equal_to_stock([*mixed, *SPECIAL.values()], potentials, stock)

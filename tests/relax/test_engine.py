@@ -11,7 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from raywyck.crystal.gene import Gene
 from raywyck.relax import optimiser
 from raywyck.relax.batch import Batch
-from raywyck.relax.candidates import prepare, relax_candidates
+from raywyck.relax.candidates import Effort, prepare, relax_candidates
+from raywyck.relax.chgnet import CHGNet
 from raywyck.relax.engine import FMAX, Goal, relax, step
 from raywyck.relax.starts import build_starts
 from tests.helpers import CASES, case_cell, crystal, to_ase
@@ -65,7 +66,7 @@ def test_results_are_converged_by_ases_measure_on_stock_chgnet(relaxed, stock):
 
 @pytest.mark.parametrize("name", ["rutile_P1_shifted", "ZnO_4_decimals", "corundum_rhombohedral"])
 def test_a_strained_crystal_reaches_the_minimum_that_ase_finds(name, potential, stock):
-    ((start,),) = prepare([case_cell(f"cif/{name}.cif")], 1, 0)
+    ((start,),) = prepare([case_cell(f"cif/{name}.cif")], Effort())
     start = replace(start, lattice=start.lattice * [1.04, 1.04, 0.95])
     atoms = to_ase(start, stock)
     atoms.set_constraint(FixSymmetry(atoms))
@@ -76,7 +77,7 @@ def test_a_strained_crystal_reaches_the_minimum_that_ase_finds(name, potential, 
 
 
 def test_genes_reach_their_known_crystals(potential):
-    rutile, zirconate = relax_candidates(prepare(GENES[:2], 4, seed=0), potential, 300)
+    rutile, zirconate = relax_candidates(prepare(GENES[:2], Effort(starts=4)), potential, Effort())
     assert rutile.energy_per_atom == pytest.approx(-9.389, abs=2e-3)
     assert rutile.crystal.volume_per_atom == pytest.approx(10.7, abs=0.1)
     assert zirconate.energy_per_atom == pytest.approx(-8.697, abs=2e-3)
@@ -126,7 +127,7 @@ def test_running_out_of_steps_is_a_status(potential):
 def test_candidates_without_a_start(potential):
     no_room = Gene.parse(221, "Cs:" + ",".join(["6e"] * 30))  # sixty atoms along each edge of the cube
     results = relax_candidates(
-        prepare([Gene.parse(225, "Ra:4a Cl:4b"), no_room, GENES[-1]], 1, 0), potential, 300
+        prepare([Gene.parse(225, "Ra:4a Cl:4b"), no_room, GENES[-1]], Effort()), potential, Effort()
     )
     assert [result.status for result in results] == ["unsupported_element", "not_built", "ok"]
 
@@ -147,7 +148,9 @@ def test_the_batch_halves_and_goes_on_when_memory_runs_out(starts, relaxed, pote
     assert [r.energy_per_atom for r in results] == pytest.approx(expected, abs=2e-3)
 
 
-def test_the_operations_of_a_step_do_not_grow_with_the_batch(starts, potential):
+def test_the_operations_of_a_step_do_not_grow_with_the_batch(starts):
+    potential = CHGNet(torch.device("cpu"), allow_compiled=False)  # as on a GPU
+
     class Counting(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):
             operations.append(str(function))

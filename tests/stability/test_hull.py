@@ -32,9 +32,9 @@ def test_e_hull_equals_pymatgens(seed, n_elements):
 
     phases = [*(({z: 1}, -3 - generator.random()) for z in elements), *(phase() for _ in range(25))]
     hull, diagram = Hull(phases), PhaseDiagram([entry(*p) for p in phases])
-    for query in [*phases[-3:], *(phase() for _ in range(5))]:
-        _, expected = diagram.get_decomp_and_e_above_hull(entry(*query), allow_negative=True)
-        assert hull.energy_above(*query) == pytest.approx(expected, abs=1e-8)
+    queries = [*phases[-3:], *(phase() for _ in range(5))]
+    expected = [diagram.get_decomp_and_e_above_hull(entry(*q), allow_negative=True)[1] for q in queries]
+    assert hull.energies_above([({94: 1}, -14.0), *queries]) == pytest.approx([None, *expected], abs=1e-8)
 
 
 def test_hull_check_is_reproduced(cli, data):
@@ -93,7 +93,9 @@ def test_entries_are_corrected_exactly_once(tmp_path, correction, layout):
     (tmp_path / "entries.json.gz").write_bytes(gzip.compress(text.encode()))
     reference = load_reference(str(tmp_path / "entries.json.gz"))
     assert reference.energy_source == "dft-mp2020"
-    assert reference.hull.energy_above({12: 1, 8: 1}, (-11.96 - 0.687) / 2) == pytest.approx(0, abs=1e-9)
+    assert reference.hull.energies_above([({12: 1, 8: 1}, (-11.96 - 0.687) / 2)]) == pytest.approx(
+        [0], abs=1e-9
+    )
     check_fit(reference, "chgnet-0.3.0")
 
 

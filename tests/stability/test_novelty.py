@@ -29,5 +29,7 @@ def test_a_known_gene_covers_all_its_crystals_but_a_known_structure_only_itself(
 
 def test_only_the_lowest_of_the_same_crystal_is_unique():
     swollen = crystal(225, "Na:4b Cl:4a", 5.7).primitive()
-    assert find_repeats([swollen, CAESIUM_CHLORIDE, ROCK_SALT], [0.05, 0.01, 0.0], 0.08) == [0]
-    assert find_repeats([ONE, OTHER], [0.0, 0.0], 0.08) == []
+    assert find_repeats(
+        [lambda: swollen, lambda: CAESIUM_CHLORIDE, lambda: ROCK_SALT], [0.05, 0.01, 0.0], 0.08
+    ) == [0]
+    assert find_repeats([lambda: ONE, lambda: OTHER], [0.0, 0.0], 0.08) == []

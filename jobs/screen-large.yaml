@@ -1,0 +1,7 @@
+# Up to ten million samples for a million candidates, on one to eight spot GPUs.
+samples: 10000000
+candidates: 1000000
+reference: [bundled, mp]
+device: gpu
+min_actors: 1
+max_actors: 8

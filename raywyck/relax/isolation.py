@@ -1,0 +1,87 @@
+"""Finding the candidate that kills or hangs its process, and saving the others."""
+
+import faulthandler
+import multiprocessing
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+
+from raywyck.crystal.crystal import Cell
+from raywyck.crystal.gene import Gene
+from raywyck.errors import RaywyckError
+from raywyck.relax.candidates import Effort, Result, prepare, relax_candidates
+from raywyck.relax.chgnet import CHGNet
+from raywyck.relax.device import best_device, dedicate_process
+from raywyck.relax.status import Status
+
+
+@contextmanager
+def watchdog(seconds: float) -> Iterator[Callable[[], None]]:
+    """Ends the process, even inside native code, if that long passes with no call to the yielded function."""
+
+    def feed() -> None:
+        faulthandler.dump_traceback_later(seconds, exit=True, file=sys.__stderr__ or 2)
+
+    feed()
+    try:
+        yield feed
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+def evaluate_apart(
+    candidates: Sequence[Gene | Cell], effort: Effort, hang_seconds: float, use_gpu: bool
+) -> list[Result]:
+    """Build and relax in a child process, halving each group that fails.
+
+    All of them are tried together first. So a shard that merely lost its node gets its usual results.
+    """
+    child = _Child(effort, hang_seconds, use_gpu)
+
+    def bisect(group: Sequence[Gene | Cell]) -> list[Result]:
+        found = child.run(group)
+        if not isinstance(found, str):
+            return found
+        if len(group) > 1:
+            return bisect(group[: len(group) // 2]) + bisect(group[len(group) // 2 :])
+        # Blame the candidate only if rock salt works, and it then fails again.
+        if isinstance(fault := child.run([Gene.parse(225, "Na:4a Cl:4b")]), str):
+            raise RaywyckError(f"a worker cannot relax even rock salt: {fault}")
+        found = child.run(group)
+        return [Result(Status.CRASHED, detail=found)] if isinstance(found, str) else found
+
+    try:
+        return bisect(candidates)
+    finally:
+        child.end()
+
+
+class _Child:
+    def __init__(self, effort: Effort, hang_seconds: float, use_gpu: bool) -> None:
+        self._arguments = effort, hang_seconds, use_gpu
+        self._process: ProcessPoolExecutor | None = None
+
+    def run(self, candidates: Sequence[Gene | Cell]) -> list[Result] | str:
+        """The results, or what went wrong."""
+        self._process = self._process or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        error = (future := self._process.submit(_evaluate, candidates, *self._arguments)).exception()
+        if error is None:
+            return future.result()
+        self.end()  # an error may have left the GPU unusable
+        return "its process died or hung" if isinstance(error, BrokenProcessPool) else repr(error)
+
+    def end(self) -> None:
+        if self._process:
+            self._process.shutdown()
+        self._process = None
+
+
+def _evaluate(
+    candidates: Sequence[Gene | Cell], effort: Effort, hang_seconds: float, use_gpu: bool
+) -> list[Result]:
+    dedicate_process()
+    potential = CHGNet(best_device(use_gpu))
+    with watchdog(hang_seconds) as feed:
+        return relax_candidates(prepare(candidates, effort, feed), potential, effort, feed)

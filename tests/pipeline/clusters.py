@@ -1,0 +1,129 @@
+"""Ray heads and an S3 server on loopback, each ended by its process ids."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import boto3
+import psutil
+import pytest
+from botocore.exceptions import BotoCoreError, ClientError
+
+from raywyck.pipeline.runtime import self_contained
+from tests.pipeline.runs import wait_for
+
+RAY = str(Path(sys.executable).with_name("ray"))
+
+
+def free_port(also_free=0):
+    while True:
+        with socket.socket() as first, socket.socket() as second, suppress(OSError, OverflowError):
+            first.bind(("127.0.0.1", 0))
+            port = first.getsockname()[1]
+            second.bind(("127.0.0.1", port + also_free if also_free else 0))
+            return port
+
+
+def kill_tree(pid):
+    with suppress(psutil.NoSuchProcess):
+        for process in [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+@contextmanager
+def running(command, log, env=None):
+    with log.open("w") as file:
+        process = subprocess.Popen(
+            list(map(str, command)), env=os.environ | (env or {}), stdout=file, stderr=file
+        )
+    try:
+        yield process
+    finally:
+        kill_tree(process.pid)
+        process.wait()
+
+
+@contextmanager
+def quiet_environment():
+    """For a Ray that a test starts by itself, with token authentication as in cluster.yaml."""
+    with tempfile.TemporaryDirectory(
+        prefix="rw", dir="/tmp", ignore_cleanup_errors=True
+    ) as home:  # a short path
+        environment = self_contained(Path(home)) | {"RAY_TMPDIR": home, "RAY_AUTH_MODE": "token"}
+        del environment["RAY_BACKEND_LOG_LEVEL"]
+        yield environment | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
+@contextmanager
+def head(log, *options, env=None):
+    """Yields the environment in which `ray job submit` reaches it."""
+    port = free_port()
+    command = [
+        RAY,
+        "start",
+        "--head",
+        "--block",
+        f"--port={free_port()}",
+        f"--dashboard-port={port}",
+        *options,
+    ]
+    with (
+        quiet_environment() as quiet,
+        running([*command, "--dashboard-host=127.0.0.1"], log, quiet | (env or {})),
+    ):
+        wait_for(lambda: "Ray runtime started" in log.read_text())
+        yield quiet | {"RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{port}"}
+
+
+@contextmanager
+def s3_server(folder):
+    """SeaweedFS, with the bucket `sweeps`. Yields a client, and the environment that points raywyck there."""
+    if not shutil.which("weed"):
+        pytest.skip("needs SeaweedFS: `weed` is not on PATH")
+    folder.mkdir()
+    # Each service also listens 10,000 ports higher.
+    ports = {service: free_port(also_free=10_000) for service in ("master", "volume", "filer", "s3")}
+    env = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3']}",
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "testtest",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    command = [
+        "weed",
+        "server",
+        "-s3",
+        "-ip=127.0.0.1",
+        "-ip.bind=127.0.0.1",
+        f"-dir={folder}",
+        "-master.telemetry=false",
+    ]
+    command += [
+        "-master.volumeSizeLimitMB=64",
+        "-s3.port.iceberg=0",
+        *(f"-{service}.port={port}" for service, port in ports.items()),
+    ]
+    client = boto3.client(
+        "s3",
+        "us-east-1",
+        endpoint_url=env["AWS_ENDPOINT_URL"],
+        aws_access_key_id="test",
+        aws_secret_access_key="testtest",
+    )
+
+    def takes_objects():
+        with suppress(BotoCoreError, ClientError):
+            client.create_bucket(Bucket="sweeps")
+        with suppress(BotoCoreError, ClientError):
+            return client.put_object(Bucket="sweeps", Key="ready", Body=b"yes")
+
+    with running(command, folder.with_suffix(".log"), env):
+        wait_for(takes_objects, 120)
+        yield client, env

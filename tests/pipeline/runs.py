@@ -1,0 +1,66 @@
+"""Starting runs, and reading them."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+from tests.helpers import ROOT
+
+RAYWYCK = str(Path(sys.executable).with_name("raywyck"))
+
+
+def table(run):
+    return pq.read_table(Path(run) / "candidates.parquet").to_pylist()
+
+
+def summary(run):
+    return json.loads((Path(run) / "summary.json").read_text())
+
+
+def written(folder):
+    """When each file was written."""
+    return {file.name: file.stat().st_mtime_ns for file in Path(folder).glob("*.parquet")}
+
+
+def assert_same_results(rows, expected):
+    """The same candidates in the same order, and energies equal up to rounding."""
+    names = ("id", "space_group", "sites", "status")
+    assert [[row[name] for name in names] for row in rows] == [
+        [row[name] for name in names] for row in expected
+    ]
+    assert [row["energy_per_atom"] for row in rows] == pytest.approx(
+        [row["energy_per_atom"] for row in expected], abs=1e-4
+    )
+
+
+def run_apart(*command, env=None, timeout=900):
+    """In a process of its own, and so on a Ray of its own."""
+    environment = os.environ | (env or {})
+    return subprocess.run(
+        list(map(str, command)), env=environment, capture_output=True, text=True, timeout=timeout, cwd=ROOT
+    )
+
+
+def wait_for(condition, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.2)
+    return found
+
+
+def training_table(file):
+    """Rock salts, fluorites and perovskites: 96 genes of two and three elements."""
+    metals, anions = ["Li", "Na", "K", "Mg", "Ca", "Sr", "Ba", "Zn"], ["O", "S", "F", "Cl"]
+    prototypes = ["225,{}:4a {}:4b", "225,{}:4a {}:8c", "221,{}:1b Ti:1a {}:3d"]
+    rows = (
+        prototype.format(metal, anion) for prototype in prototypes for metal in metals for anion in anions
+    )
+    file.write_text("space_group,sites\n" + "\n".join(rows))
+    return file

@@ -1,0 +1,223 @@
+"""Real clusters on this machine, and the faults of spot nodes."""
+
+import io
+import json
+import re
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pyarrow.parquet as pq
+import pytest
+import yaml
+
+from tests.helpers import ROOT
+from tests.pipeline.clusters import RAY, head, kill_tree, quiet_environment, running, s3_server
+from tests.pipeline.runs import (
+    RAYWYCK,
+    assert_same_results,
+    run_apart,
+    summary,
+    table,
+    training_table,
+    wait_for,
+)
+
+TINY_MODEL = {"batch_size": 8, "width": 64, "latent_size": 8}
+
+
+def submit(env, *command):
+    done = run_apart(
+        RAY, "job", "submit", "--working-dir", ROOT / "jobs", "--", sys.executable, *command, env=env
+    )
+    assert done.returncode == 0 and "succeeded" in done.stdout, done.stdout + done.stderr
+    return done.stdout
+
+
+def shrunk(name, folder, **changes):
+    """A copy of one of the jobs' YAML files, with less work and no downloads."""
+    (folder / name).write_text(yaml.safe_dump(yaml.safe_load((ROOT / "jobs" / name).read_text()) | changes))
+    return folder / name
+
+
+def test_the_jobs_run_by_ray_job_submit(tmp_path):
+    data = str(training_table(tmp_path / "genes.csv"))
+    train = shrunk("train-small.yaml", tmp_path, data=data, epochs=10, **TINY_MODEL)
+    screen = shrunk(
+        "screen-small.yaml", tmp_path, candidates=8, reference="bundled", keep_known=True, device="gpu"
+    )
+    with head(tmp_path / "head.log", "--num-cpus=2", "--num-gpus=1") as env:  # a GPU in name only
+        log = submit(
+            env, "train_and_screen.py", "--train", train, "--screen", screen, "--out", tmp_path / "both"
+        )
+        assert "already trained" in submit(
+            env, "train.py", "--config", train, "--out", tmp_path / "both/model"
+        )
+    assert re.search(r"^evaluate: 8 of 8 candidates, [\d.]+ a second, 0:00:00 left$", log, re.MULTILINE)
+    assert [row["status"] for row in table(tmp_path / "both/run")] == ["ok"] * 8
+
+
+@pytest.mark.slow
+def test_the_autoscaler_takes_a_gpu_pool_from_zero_and_back(tmp_path):
+    node = {"node_config": {}, "min_workers": 0}
+    config = {
+        "cluster_name": "fake",
+        "max_workers": 2,
+        "idle_timeout_minutes": 0.2,
+        "provider": {
+            "type": "external",
+            "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
+            **dict.fromkeys(
+                [
+                    "use_node_id_as_ip",
+                    "disable_node_updaters",
+                    "disable_launch_config_check",
+                    "launch_multiple",
+                ],
+                True,
+            ),
+        },
+        "available_node_types": {
+            "ray.head.default": {**node, "resources": {"CPU": 2}, "max_workers": 0},
+            "gpu": {
+                **node,
+                "resources": {"CPU": 0, "GPU": 1, "object_store_memory": 200_000_000},
+                "max_workers": 2,
+            },
+        },
+        "head_node_type": "ray.head.default",
+    }
+    (tmp_path / "fake.yaml").write_text(yaml.safe_dump(config))
+    head_id = "f" * 51 + "00000"
+    fake = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1", "RAY_enable_autoscaler_v2": "1"}
+    fake |= {"RAY_CLOUD_INSTANCE_ID": head_id, "RAY_OVERRIDE_NODE_ID_FOR_TESTING": head_id}
+    screen = shrunk(
+        "screen-large.yaml", tmp_path, candidates=480, shard_size=20, max_actors=2, reference="bundled"
+    )
+    with head(
+        tmp_path / "head.log", "--num-cpus=2", f"--autoscaling-config={tmp_path}/fake.yaml", env=fake
+    ) as env:
+
+        def gpu_nodes():
+            listed = run_apart(RAY, "list", "nodes", "--format=json", env=env).stdout
+            return [
+                node["state"]
+                for node in json.loads(
+                    listed[listed.index("[\n") if "[\n" in listed else listed.index("[{") :]
+                )
+                if not node["is_head_node"]
+            ]
+
+        assert gpu_nodes() == []
+        log = submit(env, "screen.py", "--config", screen, "--out", tmp_path / "run")
+        assert "evaluate: waiting for GPU nodes: the cluster has 0 of the 1 GPUs needed" in log
+        wait_for(lambda: "ALIVE" not in gpu_nodes())
+        assert len(gpu_nodes()) >= 2
+    assert summary(tmp_path / "run")["candidates"] == 480 and summary(tmp_path / "run")["hits"] > 0
+
+
+@contextmanager
+def three_nodes_and_s3(folder):
+    """Yields an S3 client, a driver's environment, and the raylets."""
+    log = folder / "cluster.log"
+    with s3_server(folder / "s3") as (s3, env), quiet_environment() as quiet:
+        env |= quiet | {"RAY_health_check_period_ms": "1000"}
+        with running([sys.executable, Path(__file__).with_name("three_nodes.py")], log, env):
+            cluster = json.loads(wait_for(lambda: re.search("READY (.*)\n", log.read_text()))[1])
+            yield s3, env | {"RAY_ADDRESS": cluster["address"]}, cluster["raylets"]
+
+
+def workers(raylets, title):
+    """The raylet and the process of each worker whose title has those words."""
+    found = []
+    for raylet in raylets:
+        with suppress(psutil.Error):
+            found += [
+                (raylet, p) for p in psutil.Process(raylet).children(True) if title in " ".join(p.cmdline())
+            ]
+    return found
+
+
+def objects(s3, prefix):
+    return {
+        entry["Key"]: entry["ETag"]
+        for entry in s3.list_objects_v2(Bucket="sweeps", Prefix=prefix).get("Contents", [])
+    }
+
+
+def read(s3, key):
+    return s3.get_object(Bucket="sweeps", Key=key)["Body"].read()
+
+
+@pytest.mark.slow
+def test_a_sweep_on_s3_survives_losing_an_actor_a_node_and_its_driver(tmp_path):
+    sweep = [RAYWYCK, "screen", "--candidates", 480, "--shard-size", 20, "--starts", 1]
+    assert run_apart(*sweep, "--out", tmp_path / "undisturbed").returncode == 0
+    with three_nodes_and_s3(tmp_path) as (s3, env, raylets):
+        for name in ("model/model.json", "model/weights.safetensors", "reference.csv.gz"):
+            s3.upload_file(str(ROOT / "raywyck/bundled" / name), "sweeps", name)
+        sweep += [
+            "--model",
+            "s3://sweeps/model",
+            "--reference",
+            "s3://sweeps/reference.csv.gz",
+            "--out",
+            "s3://sweeps/run",
+        ]
+        first_seen = {}
+
+        def finished(count):
+            """Each shard records its processor time, so one that is done again has other contents."""
+            first_seen.update(objects(s3, "run/relaxed/0") | first_seen)
+            return len(first_seen) >= count
+
+        with running(sweep, tmp_path / "first.log", env) as driver:
+            wait_for(lambda: finished(2))
+            wait_for(lambda: workers(raylets, "_Relaxer)).submit"))[0][1].kill()
+            wait_for(lambda: finished(7))
+            kill_tree(wait_for(lambda: workers(raylets, "_Relaxer)).submit"))[0][0])
+            wait_for(lambda: finished(12))
+            driver.kill()
+        assert finished(12) and not finished(24)
+        done = run_apart(*sweep, env=env)
+        assert done.returncode == 0, done.stderr
+        assert_same_results(
+            pq.read_table(io.BytesIO(read(s3, "run/candidates.parquet"))).to_pylist(),
+            table(tmp_path / "undisturbed"),
+        )
+        assert (
+            json.loads(read(s3, "run/summary.json"))["funnel"] == summary(tmp_path / "undisturbed")["funnel"]
+        )
+        assert first_seen.items() < objects(s3, "run/relaxed/0").items()
+
+
+@pytest.mark.slow
+def test_training_on_s3_survives_losing_a_node_and_its_driver(tmp_path):
+    with three_nodes_and_s3(tmp_path) as (s3, env, raylets):
+        s3.upload_file(str(training_table(tmp_path / "genes.csv")), "sweeps", "genes.csv")
+        config = shrunk(
+            "train-large.yaml", tmp_path, data="s3://sweeps/genes.csv", device="cpu", epochs=100, **TINY_MODEL
+        )
+        train, seen = [RAYWYCK, "train", "--config", config, "--out", "s3://sweeps/model"], [0]
+
+        def reached(epoch):
+            for key in objects(s3, "model/.checkpoints/"):
+                if re.fullmatch(r"model/.checkpoints/\w+\.json", key):
+                    seen.append(json.loads(read(s3, key)))
+            return seen[-1] >= epoch
+
+        with running(train, tmp_path / "first.log", env) as driver:
+            wait_for(lambda: reached(30))
+            since = len(seen)
+            kill_tree(workers(raylets, "RayTrainWorker")[0][0])
+            wait_for(lambda: reached(60))
+            driver.kill()
+        assert seen[-1] < 100
+        with running(train, tmp_path / "second.log", env) as driver:
+            wait_for(lambda: reached(100) or driver.poll() is not None, 600)
+            assert driver.wait(300) == 0, (tmp_path / "second.log").read_text()
+        assert min(seen[since:]) > 15  # from a checkpoint, never from the start
+        metrics = json.loads(read(s3, "model/metrics.json"))
+    assert [epoch["epoch"] for epoch in metrics["history"]] == list(range(1, 101))
+    assert metrics["gene_accuracy"] > 0.8
