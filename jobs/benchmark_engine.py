@@ -85,10 +85,9 @@ def time_relaxing(starts: list[Crystal], device: torch.device, allow_compiled: b
     relax(starts[:5], potential)
     potential.operations, began = 0, time.perf_counter()
     relaxed = relax(starts, potential)
+    blocks = "compiled" if potential.is_compiled else "PyTorch"
     seconds, rate = time.perf_counter() - began, matrix_product_rate(device)
-    print(
-        f"{device}, {'compiled' if potential.is_compiled else 'PyTorch'} blocks: {len(starts) / seconds:.1f} a second"
-    )
+    print(f"{device}, {blocks} blocks: {len(starts) / seconds:.1f} a second")
     print(
         f"  {1000 * seconds / len(starts):.1f} ms and {np.mean([r.steps for r in relaxed]):.1f} steps a start"
     )

@@ -123,9 +123,10 @@ def report(name: str, chosen: list[int], starts: list[Crystal], rounds: list[Res
         phases = [(starts[i].gene.amounts, r["energy"]) for i, r in zip(chosen, rows, strict=True) if r["ok"]]
         stable = sum(energy is not None and energy < 0.1 for energy in hull.energies_above(phases))
         gaps = np.array([ours["energy"] - r["energy"] for ours, r in zip(results[OURS], rows, strict=True)])
+        steps, ratio = np.mean([r["steps"] for r in rows]), seconds[tool] / seconds[OURS]
         print(
-            f"{tool:20} {seconds[tool]:7.3f} {seconds[tool] / seconds[OURS]:9.1f} {np.mean([r['steps'] for r in rows]):6.1f}"
-            f" {len(phases):10} {stable / len(rows):10.0%} {(gaps > 0.02).sum():10} / {(gaps < -0.02).sum()}"
+            f"{tool:20} {seconds[tool]:7.3f} {ratio:9.1f} {steps:6.1f} {len(phases):10}"
+            f" {stable / len(rows):10.0%} {(gaps > 0.02).sum():10} / {(gaps < -0.02).sum()}"
         )
 
 

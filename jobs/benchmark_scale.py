@@ -53,11 +53,10 @@ def measured(what: str) -> Iterator[None]:
     threading.Thread(target=watch, daemon=True).start()
     began = time.perf_counter()
     yield
+    seconds = time.perf_counter() - began
     stop.set()
     own = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    print(
-        f"{what}: {time.perf_counter() - began:.0f} s; peak {own:.2f} GB in the driver, {max(peak) / 1e9:.2f} GB with Ray"
-    )
+    print(f"{what}: {seconds:.0f} s, {own:.2f} GB in the driver, {max(peak) / 1e9:.2f} GB with Ray")
 
 
 @cache

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -28,7 +29,10 @@ class Location:
     @classmethod
     def of(cls, where: "str | Path") -> "Location":
         if "://" not in str(where):
-            return cls(fs.LocalFileSystem(), Path(where).expanduser().resolve().as_posix(), str(where))
+            path = os.path.expanduser(where)  # noqa: PTH111 (Path's raises on a name that is no user's)
+            return cls(fs.LocalFileSystem(), Path(path).resolve().as_posix(), str(where))
+        if re.search(r"://[^/]*:[^/]*@|\?", str(where)):  # they would end up in logs and summaries
+            raise InputError("give credentials and endpoints in the AWS_ environment variables, not in a URI")
         try:
             filesystem, path = fs.FileSystem.from_uri(str(where))
         except (pa.ArrowException, OSError) as error:
@@ -95,6 +99,8 @@ class Location:
             target.parent.mkdir(parents=True, exist_ok=True)
             with self.filesystem.open_output_stream(partial.as_posix()) as stream:
                 yield stream
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
             partial.replace(target)
         except OSError as error:
             reason = os.strerror(error.errno) if error.errno else error

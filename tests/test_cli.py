@@ -47,6 +47,7 @@ def in_a_folder_without_ray(tmp_path, monkeypatch):
         ("screen --out run --inputs genes.csv --candidates 5", "every input is a candidate"),
         ("screen --out run --config typo.yaml", "no setting 'candidats'"),
         ("screen --out run --config broken.yaml", "not valid YAML"),
+        ("screen --out s3://key:secret@bucket/run", "not in a URI"),
         ("screen --out .", "not a run folder"),
         ("screen --out genes.csv", "not a run folder"),
         ("train --out run", "DATA is required"),

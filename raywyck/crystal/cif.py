@@ -9,10 +9,11 @@ import numpy as np
 from raywyck.crystal.crystal import Cell, Crystal
 from raywyck.crystal.elements import SYMBOLS, atomic_number
 from raywyck.crystal.gene import check_size
-from raywyck.crystal.groups import group
+from raywyck.crystal.groups import Floats, group
 from raywyck.errors import InputError
 
 _FULL_OCCUPANCY = 0.995
+_SAME_ATOM = 0.4  # A: images of a site this close are one atom with rounded coordinates
 
 
 def structure_blocks(text: str) -> list[gemmi.cif.Block]:
@@ -37,7 +38,7 @@ def read_block(block: gemmi.cif.Block) -> Cell:
     if not structure.sites:
         raise InputError("has no _atom_site_label column")
     check_size(len(structure.sites))
-    _check_symmetry_is_stated(structure)
+    operators = np.array([operator.float_seitz() for operator in _operators(structure)])
     for site in structure.sites:
         if not site.occ >= _FULL_OCCUPANCY:
             raise InputError(f"partial occupancy: {site.label} has {site.occ:g}")
@@ -45,12 +46,10 @@ def read_block(block: gemmi.cif.Block) -> Cell:
             raise InputError(f"site {site.label} names no element")
         if not np.isfinite(site.fract.tolist()).all():
             raise InputError(f"a coordinate of site {site.label} is not a number")
-    atoms = structure.get_all_unit_cell_sites()
-    return Cell(
-        np.array(structure.cell.orth.mat.tolist()).T,
-        np.array([atomic_number(atom.element.name) for atom in atoms]),
-        np.array([atom.fract.tolist() for atom in atoms]),
-    )
+    lattice = np.array(structure.cell.orth.mat.tolist()).T
+    orbits = [_orbit(np.array(site.fract.tolist()), operators, lattice) for site in structure.sites]
+    numbers = [atomic_number(site.element.name) for site in structure.sites]
+    return Cell(lattice, np.repeat(numbers, [len(orbit) for orbit in orbits]), np.concatenate(orbits))
 
 
 def read_cif(text: str) -> Cell:
@@ -61,16 +60,49 @@ def read_cif(text: str) -> Cell:
     return read_block(blocks[0])
 
 
-def _check_symmetry_is_stated(structure: gemmi.SmallStructure) -> None:
-    if structure.symops or structure.spacegroup_hall:
-        return
-    symbol, found = structure.spacegroup_hm, structure.spacegroup
-    if found is None and (symbol or structure.spacegroup_number > 1):
-        raise InputError(f"lists no symmetry operators, and {symbol or 'a number alone'!r} names no setting")
-    if found is not None and found.ext in "12" and ":" not in symbol:
+def _operators(structure: gemmi.SmallStructure) -> list[gemmi.Op]:
+    """Of the file's space group. gemmi itself falls back to P1 in silence, which changes the compound."""
+    symbol = structure.spacegroup_hm
+    named = (
+        gemmi.find_spacegroup_by_name(symbol, structure.cell.alpha, structure.cell.gamma) if symbol else None
+    )
+    try:
+        if structure.symops:
+            listed = {gemmi.Op(text).wrap() for text in structure.symops}
+            closed = gemmi.GroupOps(list(listed))
+            closed.add_missing_elements()
+            if len(closed) != len(listed) or (
+                named and len(named.operations().sym_ops) > len(closed.sym_ops)
+            ):
+                raise InputError("its list of symmetry operators is incomplete")
+            return list(closed)
+        if structure.spacegroup_hall:
+            return list(gemmi.symops_from_hall(structure.spacegroup_hall))
+    except (RuntimeError, ValueError) as error:
+        raise InputError(f"its symmetry operators are not valid ({error})") from error
+    if named is None:
+        if symbol or structure.spacegroup_number > 1:
+            raise InputError(
+                f"lists no symmetry operators, and {symbol or 'a number alone'!r} names no setting"
+            )
+        return [gemmi.Op()]
+    if named.ext in ("1", "2") and ":" not in symbol:
         raise InputError(
             f"{symbol} has two origins: list the symmetry operators, or add :1 or :2 to the symbol"
         )
+    return list(named.operations())
+
+
+def _orbit(point: Floats, operators: Floats, lattice: Floats) -> Floats:
+    """The distinct images under `operators` (n, 4, 4), each the mean of those that coincide."""
+    if len(operators) == 1:
+        return point[None]
+    images = operators[:, :3, :3] @ point + operators[:, :3, 3]
+    offsets = images - images[:, None]
+    offsets -= offsets.round()
+    same = np.linalg.norm(offsets @ lattice, axis=2) < _SAME_ATOM
+    means = images + (offsets * same[..., None]).sum(axis=1) / same.sum(axis=1, keepdims=True)
+    return means[np.unique(same.argmax(axis=1))]
 
 
 def write_cif(crystal: Crystal) -> str:

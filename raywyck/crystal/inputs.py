@@ -69,7 +69,7 @@ def _files(source: str) -> list[Location]:
     location = Location.of(source)
     if location.is_file():
         return [location]
-    if source in downloads.DATA_SETS:
+    if source in downloads.DATA_SETS and not location.is_folder():
         return [downloads.fetch(download) for download in downloads.DATA_SETS[source]]
     if not location.is_folder():
         raise InputError(f"{source}: no such file, folder or data set ({', '.join(downloads.DATA_SETS)})")

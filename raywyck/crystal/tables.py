@@ -5,12 +5,16 @@ import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from raywyck.errors import InputError
 from raywyck.storage import Location
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 20  # rows, to pass over a title and notes
@@ -55,21 +59,32 @@ def read_table(file: Location, *layouts: Sequence[str]) -> Table:
         raise InputError(f"{file}: is not UTF-8 text; save it as CSV UTF-8") from error
     csv.field_size_limit(max(len(text), csv.field_size_limit()))
     for delimiter in _DELIMITERS:
-        reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+        lines = io.StringIO(text, newline=None)
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         for header in itertools.islice(reader, _HEADER_WITHIN):
             titles = Counter(map(_key, header))
             if any(titles.keys() >= set(layout) for layout in layouts):
                 if doubled := [name for layout in layouts for name in layout if titles[name] > 1]:
                     raise InputError(f"{file}: has {titles[doubled[0]]} columns named {doubled[0]}")
-                rows, line = [], reader.line_num + 1
-                for written in reader:
-                    cells = [cell.strip() for cell in written] + [""] * (len(header) - len(written))
-                    if any(cells) and written != header:
-                        rows.append(Row(line, cells[: len(header)], any(cells[len(header) :])))
-                    line = reader.line_num + 1
+                body = csv.reader(lines, reader.dialect, strict=True)
+                rows = list(_rows(body, header, reader.line_num, file))
                 return Table(file, [title.strip() for title in header], rows)
     wanted = ", or ".join(" and ".join(layout) for layout in layouts)
     raise InputError(f"{file}: found no header row with the columns {wanted}")
+
+
+def _rows(body: "Reader", header: list[str], lines_before: int, file: Location) -> Iterator[Row]:
+    line = lines_before + 1
+    try:
+        for written in body:
+            cells = [cell.strip() for cell in written] + [""] * (len(header) - len(written))
+            if any(cells) and written != header:
+                yield Row(line, cells[: len(header)], any(cells[len(header) :]))
+            line = lines_before + body.line_num + 1
+    except csv.Error as error:  # or the quote would swallow the rows after it
+        raise InputError(
+            f"{file}, line {line}: a quote is not closed, or text follows it ({error})"
+        ) from error
 
 
 def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -6,7 +6,6 @@ from raywyck.crystal.gene import Gene
 from raywyck.crystal.inputs import digest_inputs, read_materials
 from raywyck.errors import InputError, SettingsError
 from raywyck.pipeline.evaluate import evaluate, shard_size
-from raywyck.pipeline.lease import lease
 from raywyck.pipeline.propose import propose_inputs
 from raywyck.pipeline.run_folder import RunFolder, Shard
 from raywyck.pipeline.runtime import ray_session
@@ -27,15 +26,15 @@ def build_reference(settings: ReferenceSettings) -> int:
     if gene_only := next((material for material in materials if material.cell is None), None):
         raise InputError(f"{gene_only.id} is a gene, but a reference is built from structures")
     run = RunFolder(Location.of(f"{settings.out}.run"))
-    run.check_is_ours()
-    with lease(run.root):
-        run.claim({"inputs": digest_inputs(materials), "potential": chgnet.NAME})
+    with run.claimed({"inputs": digest_inputs(materials), "potential": chgnet.NAME}) as check_lease:
         with ray_session(settings.cpus) as cluster:
+            cluster.check_is_shared(run.root)
             shards = propose_inputs(run, materials, shard_size(settings, cluster))
             evaluate(run, shards, Effort(), settings, cluster)
         phases = list(_phases(run, shards))
         if not phases:
             raise InputError("none of the structures could be relaxed")
+        check_lease()
         write_reference(out, phases, chgnet.NAME)
     run.root.remove()
     return len(phases)

@@ -17,7 +17,7 @@ import torch
 
 from raywyck.crystal.crystal import Cell, Crystal
 from raywyck.crystal.gene import Gene
-from raywyck.errors import SettingsError
+from raywyck.errors import RaywyckError
 from raywyck.pipeline.run_folder import RELAXED, RunFolder, Shard
 from raywyck.pipeline.runtime import Cluster, one_block_each
 from raywyck.relax.candidates import Effort, Result, Starts, prepare, relax_candidates
@@ -30,6 +30,7 @@ from raywyck.settings import PoolSettings
 
 _CPU_SHARD, _GPU_SHARD = 50, 2000  # candidates
 _DEATHS = 2  # of processes that held a shard, before it is taken apart
+_MOST_DEATHS = 20
 
 Row = dict[str, Any]
 
@@ -69,7 +70,13 @@ def evaluate(
     with progress.stage(
         "evaluate", "candidates", total, done, lambda: cluster.shortage(resource, pool.min_size)
     ) as advance:
+        warned = False
         for row in rows.iter_rows():
+            if job.use_gpu and row["device"] == "cpu" and not warned:
+                warned = True
+                progress.note(
+                    "evaluate: PyTorch cannot use a worker's GPU, so that worker relaxes on one CPU core"
+                )
             advance(len(Shard.named(row["item"])))
 
 
@@ -90,10 +97,6 @@ def _pool(
 
 def _read(job: _Job, shard: Shard) -> tuple[list[Row], list[Gene | Cell]]:
     """The shard's rows, and the candidates among them that have not failed already."""
-    if not job.run.candidates(shard).is_file():
-        raise SettingsError(
-            f"a worker cannot see {job.run.root}: on a cluster, --out must be on s3:// or a shared disk"
-        )
     rows = job.run.candidates(shard).read_table().to_pylist()
     return rows, [
         Crystal.from_json(row["crystal"]).primitive()
@@ -131,10 +134,13 @@ class _Relaxer:
 
     def __call__(self, item: Row) -> Row:
         job, shard, began = self._job, Shard.named(item["item"]), time.process_time()
+        done = {"item": shard.name, "device": self._potential.device.type}
         if job.run.is_finished(shard):  # by an actor that died before it could say so
-            return {"item": shard.name}
+            return done
         rows, candidates = _read(job, shard)
         with job.run.attempt(shard) as deaths:
+            if deaths >= _MOST_DEATHS:
+                raise RaywyckError(f"{deaths} workers died on the shard {shard.name}: they may lack memory")
             results = self._relax(candidates, item.get("starts")) if deaths < _DEATHS else None
             if results is None:
                 torch.cuda.empty_cache()
@@ -145,7 +151,7 @@ class _Relaxer:
         job.run.relaxed(shard).write_table(
             pa.Table.from_pylist([row | {"seconds": seconds} for row in rows], RELAXED)
         )
-        return {"item": shard.name}
+        return done
 
     def _relax(self, candidates: list[Gene | Cell], built: str | None) -> list[Result] | None:
         try:

@@ -5,6 +5,7 @@ parts into one file. It holds one part at a time, and the indices of the repeats
 """
 
 import math
+import uuid
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -87,17 +88,18 @@ class Criteria:
 @dataclass(frozen=True)
 class _Work:
     run: RunFolder
+    scratch: Location
     criteria: Criteria
     parts: list[list[Shard]]
     n_candidates: int
     n_buckets: int
 
     def judged(self, part: int) -> Location:
-        return self.run.scratch / f"judged-{part}.parquet"
+        return self.scratch / f"judged-{part}.parquet"
 
     def rivals(self, part: int) -> Location:
         """What comparing the part's results takes, and no more."""
-        return self.run.scratch / f"rivals-{part}.parquet"
+        return self.scratch / f"rivals-{part}.parquet"
 
 
 def reduce(
@@ -111,7 +113,14 @@ def reduce(
     """Write the table of the first `n_candidates` of `shards` to `out`."""
     cpus = max(cluster.count("CPU"), 1)
     parts = _into_parts(shards, min(_PART_ROWS, math.ceil(n_candidates / cpus / 2)))
-    work = _Work(run, criteria, parts, n_candidates, max(math.ceil(n_candidates / _BUCKET_ROWS), cpus))
+    work = _Work(
+        run,
+        run.scratch / uuid.uuid4().hex,
+        criteria,
+        parts,
+        n_candidates,
+        max(math.ceil(n_candidates / _BUCKET_ROWS), cpus),
+    )
     shared = ray.put(work)
     with progress.stage(
         "reduce", "candidates", n_candidates, 0, lambda: cluster.shortage("CPU", 1)

@@ -1,7 +1,7 @@
 """The run folder: the files that join the stages, and the settings that they were made under."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from raywyck.errors import InputError, SettingsError
+from raywyck.pipeline.lease import lease
 from raywyck.storage import Location, parse_parquet
 
 FORMAT = 1
@@ -118,49 +119,62 @@ class RunFolder:
         finally:
             mark.remove()
 
-    def check_is_ours(self) -> None:
-        if not (self.root / "run.json").is_file() and (
-            self.root.is_file() or self.root.files(recursive=True)
-        ):
-            raise SettingsError(
-                f"{self.root} exists and is not a run folder: use a new or empty folder as --out"
-            )
+    @contextmanager
+    def claimed(self, settings: dict[str, Any]) -> Iterator[Callable[[], None]]:
+        """Hold the folder for work under these settings. Yields the lease's check.
 
-    def claim(self, settings: dict[str, Any]) -> None:
-        """Record the settings that candidates and relaxations depend on, or check them against the record."""
+        Only the driver that recorded the settings ever withdraws them, so one that stalls and wakes
+        cannot write into a run with others.
+        """
         manifest = self.root / "run.json"
-        if manifest.is_file() and (self.listed_shards() or (self.root / "relaxed").files()):
-            stored = manifest.read_json()
-            if not isinstance(stored, dict) or stored.get("format") != FORMAT:
-                raise InputError(
-                    f"{self.root}: is not a run of format {FORMAT}; a newer raywyck may have written it"
-                )
-            for name in settings | stored["settings"]:
-                if (was := stored["settings"].get(name)) != (now := settings.get(name)):
-                    raise SettingsError(
-                        f"{self.root} holds work with another --{name.replace('_', '-')} ({was}, now {now}): "
-                        "use the earlier setting, or another --out"
-                    )
-        else:
-            manifest.write_json({"format": FORMAT, "settings": settings})
-        self.scratch.remove()
+        self._check(manifest, settings)
+        with lease(self.root) as check_lease:
+            self._check(manifest, settings)
+            if is_new := not manifest.is_file():
+                manifest.write_json({"format": FORMAT, "settings": settings})
+            self.scratch.remove()
+            try:
+                yield check_lease
+            finally:
+                if is_new and not self.listed_shards():
+                    check_lease()
+                    manifest.remove()
 
-    def seconds_so_far(self) -> dict[str, float]:
-        """For each stage, over the earlier commands that finished."""
-        summary = self.root / "summary.json"
-        return dict(summary.read_json()["seconds"]) if summary.is_file() else {}
+    def _check(self, manifest: Location, settings: dict[str, Any]) -> None:
+        if not manifest.is_file():
+            if self.root.is_file() or self.root.files(recursive=True):
+                raise SettingsError(
+                    f"{self.root} exists and is not a run folder: use a new or empty folder as --out"
+                )
+            return
+        stored = manifest.read_json()
+        if not isinstance(stored, dict) or stored.get("format") != FORMAT:
+            raise InputError(
+                f"{self.root}: is not a run of format {FORMAT}; a newer raywyck may have written it"
+            )
+        for name in settings | stored["settings"]:
+            if (was := stored["settings"].get(name)) != (now := settings.get(name)):
+                raise SettingsError(
+                    f"{self.root} holds work with another --{name.replace('_', '-')} ({was}, now {now}): "
+                    "use the earlier setting, or another --out"
+                )
+
+    def summary(self) -> dict[str, Any]:
+        """Of the last command that finished. Empty if there is none, or if it is torn."""
+        try:
+            return dict((self.root / "summary.json").read_json())
+        except InputError:
+            return {}
 
     def publish(self, table: Location, summary: dict[str, Any]) -> None:
         """Make these the run's results. Results under other criteria are kept, in `earlier/`."""
         old_table, old_summary = self.root / "candidates.parquet", self.root / "summary.json"
-        if old_summary.is_file():
-            criteria = old_summary.read_json()["criteria"]
-            if criteria != summary["criteria"]:
-                kept = self.root / "earlier" / criteria
-                (kept / old_summary.name).write(old_summary.read())
-                if old_table.is_file():
-                    old_table.move_to(kept / old_table.name)
-            old_summary.remove()  # so that a crash here cannot leave it beside another table
+        criteria = self.summary().get("criteria", "unknown")
+        if old_table.is_file() and criteria != summary["criteria"]:
+            kept = self.root / "earlier" / criteria
+            (kept / old_summary.name).write_json(self.summary())
+            old_table.move_to(kept / old_table.name)
+        old_summary.remove()  # so that a crash here cannot leave it beside another table
         table.move_to(old_table)
         old_summary.write_json(summary)
         self.scratch.remove()

@@ -16,8 +16,11 @@ from typing import Any
 import ray
 import ray.data
 import ray.exceptions
+import torch
 
 from raywyck.errors import RaywyckError, SettingsError
+from raywyck.pipeline import lease
+from raywyck.storage import Location
 
 _TOKEN = secrets.token_hex(32)  # Ray keeps the first token that a process reads
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
@@ -32,9 +35,21 @@ class Cluster:
         return int(ray.cluster_resources().get(resource, 0))
 
     def uses_gpu(self, device: str, needed: int = 1) -> bool:
-        if device == "gpu" and self.is_embedded and self.count("GPU") < needed:
-            raise SettingsError(f"--device gpu needs {needed} here, and Ray finds {self.count('GPU')}")
-        return device == "gpu" or (device == "auto" and self.count("GPU") >= needed)
+        # Ray also counts cards that PyTorch cannot use, as with a CPU build or an old driver.
+        usable = 0 if self.is_embedded and not torch.cuda.is_available() else self.count("GPU")
+        if device == "gpu" and self.is_embedded and usable < needed:
+            raise SettingsError(f"--device gpu needs {needed} here, and PyTorch can use {usable}")
+        return device == "gpu" or (device == "auto" and usable >= needed)
+
+    def check_is_shared(self, folder: Location) -> None:
+        """Ask a worker whether it sees the folder, which holds this driver's lease."""
+        if self.is_embedded or not folder.is_local:
+            return
+        leases = folder / lease.FOLDER
+        if not ray.get(ray.remote(Location.files).remote(leases)):
+            raise SettingsError(
+                f"a worker cannot see {folder}: on a cluster, --out must be on s3:// or a shared disk"
+            )
 
     def shortage(self, resource: str, needed: int) -> str | None:
         """What to tell the user, while the cluster has too little."""

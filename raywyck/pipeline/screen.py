@@ -1,6 +1,7 @@
 """`raywyck screen`: propose, evaluate and reduce, each resuming from what the run folder holds."""
 
 import time
+import uuid
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +16,6 @@ from raywyck.errors import InputError, SettingsError
 from raywyck.generator.model import Model, load_model
 from raywyck.generator.sampling import Loss, Sampler
 from raywyck.pipeline.evaluate import evaluate, shard_size
-from raywyck.pipeline.lease import lease
 from raywyck.pipeline.propose import propose_inputs, propose_samples
 from raywyck.pipeline.reduce import Criteria, reduce
 from raywyck.pipeline.run_folder import FORMAT, RunFolder, Shard
@@ -44,11 +44,13 @@ def screen(settings: ScreenSettings) -> dict[str, Any]:
     )
     effort = Effort(settings.starts, settings.max_steps, settings.seed)
     run = RunFolder(Location.of(settings.out))
-    run.check_is_ours()
-    with lease(run.root) as check_lease:
-        run.claim({**source_identity, "potential": chgnet.NAME, **vars(effort)})
-        seconds, table = run.seconds_so_far(), run.scratch / "candidates.parquet"
+    with run.claimed({**source_identity, "potential": chgnet.NAME, **vars(effort)}) as check_lease:
+        seconds, table = (
+            run.summary().get("seconds", {}),
+            run.scratch / uuid.uuid4().hex / "candidates.parquet",
+        )
         with ray_session(settings.cpus) as cluster:
+            cluster.check_is_shared(run.root)
             with _timed(seconds, "propose"):
                 shards, lost = _propose(run, source, settings, cluster)
             n_candidates = shards[-1].end if settings.inputs else min(shards[-1].end, settings.candidates)

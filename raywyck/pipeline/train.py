@@ -68,6 +68,7 @@ def train(settings: TrainSettings) -> Metrics:
         if (out / MANIFEST).is_file():
             return _finished(out, identity)
         with ray_session(settings.cpus) as cluster:
+            cluster.check_is_shared(out)
             state, history = _fit(settings, architecture, (training, validation), digest(identity), cluster)
         vae = trained_vae(state, architecture).requires_grad_(False)
         if not all(weights.isfinite().all() for weights in vae.parameters()):

@@ -8,6 +8,8 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 
+import psutil
+
 from raywyck.crystal.crystal import Cell
 from raywyck.crystal.gene import Gene
 from raywyck.errors import RaywyckError
@@ -15,6 +17,8 @@ from raywyck.relax.candidates import Effort, Result, prepare, relax_candidates
 from raywyck.relax.chgnet import CHGNet
 from raywyck.relax.device import best_device, dedicate_process
 from raywyck.relax.status import Status
+
+_MEMORY_SHARE = 0.7  # of what is free, for one child
 
 
 @contextmanager
@@ -83,5 +87,9 @@ def _evaluate(
 ) -> list[Result]:
     dedicate_process()
     potential = CHGNet(best_device(use_gpu))
+    if sys.platform == "linux" and potential.device.type == "cpu":
+        # Fail here, before the machine runs short and Ray ends the parent instead.
+        most = psutil.Process().memory_info().vms + int(_MEMORY_SHARE * psutil.virtual_memory().available)
+        psutil.Process().rlimit(psutil.RLIMIT_AS, (most, psutil.Process().rlimit(psutil.RLIMIT_AS)[1]))
     with watchdog(hang_seconds) as feed:
         return relax_candidates(prepare(candidates, effort, feed), potential, effort, feed)

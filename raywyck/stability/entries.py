@@ -1,59 +1,84 @@
 """pymatgen's computed entries as JSON: a list of them, or the Materials Project's table of them."""
 
+import json
+import math
 import warnings
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 from raywyck.crystal.elements import atomic_number
 from raywyck.errors import InputError
 from raywyck.stability.hull import Phase
 from raywyck.storage import Location
 
+if TYPE_CHECKING:
+    from pymatgen.analysis.compatibility import MaterialsProject2020Compatibility
+
 DFT = "dft-mp2020"  # GGA and GGA+U with the MP2020 corrections
+
+_GGA = {"GGA", "GGA+U"}
+_CORRECTED_ANIONS = {
+    atomic_number(s) for s in ("H", "N", "O", "F", "Si", "S", "Cl", "Se", "Br", "Sb", "Te", "I")
+}
 
 Entry = dict[str, Any]
 
 
 def read_entries(file: Location) -> tuple[list[Phase], str]:
     """Each entry's amounts and corrected energy per atom, and what computed those energies."""
+    phases: list[Phase] = []
+    run_types: set[str] = set()
+
+    def take(parsed: Entry) -> Entry | None:
+        """Reduces each entry as it is parsed: all of MP's structures at once would fill the memory."""
+        if not {"energy", "composition", "correction"} <= parsed.keys():
+            return parsed
+        run_type = (parsed.get("parameters") or {}).get("run_type")
+        run_types.add(run_type or "GGA")
+        phases.append(_phase(parsed, run_type in _GGA))
+        return None
+
+    contents = file.read()
     try:
-        entries = _listed(file.read_json())
-        run_types = {(entry.get("parameters") or {}).get("run_type") or "GGA" for entry in entries}
-        if not run_types <= {"GGA", "GGA+U"}:
-            return [_phase(entry) for entry in entries], " and ".join(sorted(run_types))
-        is_raw = all((e.get("parameters") or {}).get("run_type") and not _correction(e) for e in entries)
-        return [_phase(entry) for entry in (_with_mp2020(entries, file) if is_raw else entries)], DFT
+        json.loads(contents, object_hook=take)
+    except InputError as error:
+        raise InputError(f"{file}, entry {len(phases) + 1}: {error}") from error
     except (AttributeError, KeyError, TypeError, ValueError, ZeroDivisionError) as error:
         raise InputError(f"{file}: does not hold pymatgen computed entries ({error!r})") from error
+    if not phases:
+        raise InputError(f"{file}: does not hold pymatgen computed entries")
+    return phases, DFT if run_types <= _GGA else " and ".join(sorted(run_types))
 
 
-def _listed(document: Any) -> list[Entry]:
-    if isinstance(document, dict):
-        document = document.get("entry", document.get("entries", document))
-    return list(document.values() if isinstance(document, dict) else document)
-
-
-def _correction(entry: Entry) -> float:
-    return float(entry.get("correction") or 0)
-
-
-def _phase(entry: Entry) -> Phase:
+def _phase(entry: Entry, is_gga: bool) -> Phase:
     amounts: dict[int, float] = {}
     for species, amount in entry["composition"].items():
         z = atomic_number(species.rstrip("0123456789.+-"))
         amounts[z] = amounts.get(z, 0) + amount
-    return amounts, (entry["energy"] + _correction(entry)) / sum(amounts.values())
+    correction = entry["correction"]
+    if is_gga and not correction and len(amounts) > 1 and _CORRECTED_ANIONS & amounts.keys():
+        correction = _mp2020_correction(entry)
+    energy = (entry["energy"] + correction) / sum(amounts.values())
+    if not math.isfinite(energy):
+        raise InputError("the energy is not a number")
+    return amounts, energy
 
 
-def _with_mp2020(entries: list[Entry], file: Location) -> list[Entry]:
+def _mp2020_correction(entry: Entry) -> float:
     from monty.json import MontyDecoder
-    from pymatgen.analysis.compatibility import CompatibilityError, MaterialsProject2020Compatibility
+    from pymatgen.analysis.compatibility import CompatibilityError
 
-    scheme = MaterialsProject2020Compatibility(check_potcar=False)
     try:
         with warnings.catch_warnings(action="ignore"):  # about each guess of oxidation states
-            corrected = scheme.process_entries(MontyDecoder().process_decoded(entries), on_error="raise")
+            return sum(
+                step.value for step in _mp2020().get_adjustments(MontyDecoder().process_decoded(entry))
+            )
     except CompatibilityError as error:
-        raise InputError(
-            f"{file}: its energies are uncorrected, and MP2020 does not fit them ({error})"
-        ) from error
-    return [entry.as_dict() for entry in corrected]
+        raise InputError(f"it is uncorrected, and MP2020 does not fit it ({error})") from error
+
+
+@cache
+def _mp2020() -> "MaterialsProject2020Compatibility":
+    from pymatgen.analysis.compatibility import MaterialsProject2020Compatibility  # slow, and seldom needed
+
+    return MaterialsProject2020Compatibility(check_potcar=False)

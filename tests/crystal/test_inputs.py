@@ -1,6 +1,8 @@
 import csv
 import gzip
+import re
 
+import numpy as np
 import pytest
 from pymatgen.core import Structure
 from pymatgen.core.structure_matcher import StructureMatcher
@@ -9,7 +11,8 @@ from raywyck.crystal.cif import read_cif, write_cif
 from raywyck.crystal.gene import Gene
 from raywyck.crystal.inputs import Material, read_inputs
 from raywyck.crystal.symmetry import find_crystal, find_gene
-from tests.helpers import CASES, case_cell, case_rows, one_line, rows_of
+from raywyck.errors import InputError
+from tests.helpers import CASES, case_cell, case_rows, crystal, one_line, rows_of
 
 ROCK_SALT = (CASES / "cif/NaCl_primitive.cif").read_text()
 TABLE = 'material_id,space_group,sites\n001,225,Na:4b Cl:4a\nNaN,62,"Ca:4c O:4c,8d Ti:4a"\n'
@@ -122,3 +125,30 @@ def test_genes_equal_the_materials_projects(data):
             material.gene
             == Gene.parse(known[material.id]["space_group"], known[material.id]["sites"]).canonical()
         )
+
+
+FLUORITE = write_cif(crystal(225, "Ca:4a F:8c", 5.46))
+UNNAMED = re.sub("_symmetry_(space_group_name|Int_Tables).*\n", "", FLUORITE)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        UNNAMED.replace("'-x,-y,z'", "'-x,-y,q'"),
+        UNNAMED.replace("'-x,-y,z'\n", ""),
+        re.sub("'.*-.*,.*'\n|'.*,.*-.*'\n", "", FLUORITE),
+        re.sub("loop_\n_symmetry_equiv[^_]*_as_xyz[^_]*loop_", "", UNNAMED.replace("_pos_as", "_as")).replace(
+            "_atom_site_label", "_space_group_name_Hall 'Q 9'\nloop_\n_atom_site_label"
+        ),
+    ],
+    ids=["garbled", "one missing", "a subgroup of the named group", "a wrong Hall symbol"],
+)
+def test_broken_symmetry_never_gives_another_compound(text):
+    assert find_gene(read_cif(UNNAMED)).formula == "CaF2"
+    with pytest.raises(InputError, match="symmetry operators"):
+        read_cif(text)
+
+
+def test_operators_about_any_origin():
+    cell = read_cif(re.sub(r"'x,y,z'[^l]*", "'x,y,z'\n'-x+1/4,-y,-z'\n", UNNAMED))
+    assert cell.coordinates[cell.numbers == 20] % 1 == pytest.approx(np.array([[0, 0, 0], [0.25, 0, 0]]))

@@ -29,6 +29,11 @@ def free_port(also_free=0):
             return port
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def kill_tree(pid):
     with suppress(psutil.NoSuchProcess):
         for process in [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]:
@@ -63,7 +68,7 @@ def quiet_environment():
 @contextmanager
 def head(log, *options, env=None):
     """Yields the environment in which `ray job submit` reaches it."""
-    port = free_port()
+    port, agent = free_port(), free_port()
     command = [
         RAY,
         "start",
@@ -75,9 +80,13 @@ def head(log, *options, env=None):
     ]
     with (
         quiet_environment() as quiet,
-        running([*command, "--dashboard-host=127.0.0.1"], log, quiet | (env or {})),
+        running(
+            [*command, "--dashboard-host=127.0.0.1", f"--dashboard-agent-listen-port={agent}"],
+            log,
+            quiet | (env or {}),
+        ),
     ):
-        wait_for(lambda: "Ray runtime started" in log.read_text())
+        wait_for(lambda: "Ray runtime started" in log.read_text() and is_listening(agent))
         yield quiet | {"RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{port}"}
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pyarrow.parquet as pq
 import pytest
+import torch
 import yaml
 
 from tests.helpers import ROOT
@@ -54,6 +55,7 @@ def test_the_jobs_run_by_ray_job_submit(tmp_path):
         assert "already trained" in submit(
             env, "train.py", "--config", train, "--out", tmp_path / "both/model"
         )
+    assert "PyTorch cannot use a worker's GPU" in log or torch.cuda.is_available()
     assert re.search(r"^evaluate: 8 of 8 candidates, [\d.]+ a second, 0:00:00 left$", log, re.MULTILINE)
     assert [row["status"] for row in table(tmp_path / "both/run")] == ["ok"] * 8
 

@@ -3,6 +3,7 @@ import pytest
 from raywyck.errors import RaywyckError
 from raywyck.pipeline import lease as leases
 from raywyck.pipeline.lease import lease
+from raywyck.pipeline.run_folder import RunFolder
 from raywyck.storage import Location
 from tests.helpers import one_line
 
@@ -35,3 +36,10 @@ def test_a_driver_that_was_taken_for_dead_stops(folder, monkeypatch):
         (folder / leases.FOLDER).remove()
         with pytest.raises(RaywyckError, match="took over"):
             check()
+
+
+def test_a_stalled_drivers_settings_stand_even_before_its_first_shard(folder, monkeypatch):
+    monkeypatch.setattr(leases, "_BEAT", 60)
+    stalled, second = (RunFolder(folder).claimed({"seed": seed}) for seed in (0, 1))
+    with stalled, pytest.raises(RaywyckError, match="another --seed"), second:
+        pass

@@ -91,6 +91,7 @@ def test_torn_shards_are_found_and_redone(cli, sweep, run):
     contents[len(contents) // 3 : len(contents) // 3 + 64] = bytes(64)
     flipped.write_bytes(contents)
     (run / "shards" / whole.name).write_bytes(b"")
+    (run / "summary.json").write_bytes(b"")
     assert cli(*SWEEP, "--candidates", 36, "--shard-size", 5, "--out", run)[0] == 0
     assert_same_results(table(run), table(sweep))
     before, after = written(sweep / "relaxed"), written(run / "relaxed")
@@ -99,7 +100,7 @@ def test_torn_shards_are_found_and_redone(cli, sweep, run):
 
 def test_too_few_genes_are_screened_with_a_word(cli, tmp_path):
     near = ["--near", CASES / "cif/NaCl_primitive.cif", "--noise", 0, "--candidates", 3]
-    code, _, err = cli("screen", *near, "--out", tmp_path / "none")
+    code, _, err = cli("screen", *near, "--out", tmp_path / "one")
     assert code == 1 and "gave only 0 of 3 candidates (lost: 3,000 known)" in err
     code, _, err = cli("screen", *near, "--keep-known", "--out", tmp_path / "one")
     assert code == 0 and "gave only 1 of 3" in err

@@ -69,6 +69,7 @@ def test_the_hull_command(cli, tmp_path):
         (REFERENCE + "NaCl3,\n", "line 7"),
         (REFERENCE + "nacl,-1\n", "not a formula"),
         ("formula,energy_per_atom\n", "no phases"),
+        ('formula,energy_per_atom,note\nNa,-1,"from MP\nK,-1,\n', "line 2: a quote is not closed"),
         ("formula,energy_per_atom,energy_source\nNa,-1,chgnet-0.3.0\nK,-1,dft-mp2020\n", "mixes"),
     ],
 )
@@ -89,7 +90,8 @@ def entries(run_type, correction):
 @pytest.mark.parametrize("correction", [0, -0.687])
 @pytest.mark.parametrize("layout", [lambda e: e, lambda e: {"material_id": {}, "entry": dict(enumerate(e))}])
 def test_entries_are_corrected_exactly_once(tmp_path, correction, layout):
-    text = json.dumps(layout(entries("GGA", correction)), cls=MontyEncoder)
+    corrected = ComputedEntry("Li2O", -14.3, -0.687, parameters={"run_type": "GGA"})
+    text = json.dumps(layout([*entries("GGA", correction), corrected]), cls=MontyEncoder)
     (tmp_path / "entries.json.gz").write_bytes(gzip.compress(text.encode()))
     reference = load_reference(str(tmp_path / "entries.json.gz"))
     assert reference.energy_source == "dft-mp2020"
