@@ -98,7 +98,7 @@ def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str
 
 def _inert(cell: object) -> object:
     is_formula = isinstance(cell, str) and re.match(r"[=+\-@]", cell)
-    return f"'{cell}" if is_formula and not re.fullmatch(r"[+-][\d.]+([eE][+-]?\d+)?", str(cell)) else cell
+    return f"'{cell}" if is_formula and not re.fullmatch(r"[+-][\d.,]+([eE][+-]?\d+)?", str(cell)) else cell
 
 
 def _key(title: str) -> str:

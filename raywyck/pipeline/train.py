@@ -25,6 +25,7 @@ from raywyck.generator.model import MANIFEST, METRICS, WEIGHTS, Model, load_mode
 from raywyck.generator.training import Training, split, trained_vae
 from raywyck.generator.vae import Architecture
 from raywyck.pipeline.lease import lease
+from raywyck.pipeline.rendezvous import OneMachineConfig
 from raywyck.pipeline.runtime import Cluster, ray_session, versions
 from raywyck.relax.device import dedicate_process
 from raywyck.report import progress
@@ -133,6 +134,7 @@ def _fit(
     trainer = ray.train.torch.TorchTrainer(
         _work,
         train_loop_config={"job": job},
+        torch_config=OneMachineConfig() if cluster.is_embedded else None,
         scaling_config=ray.train.ScalingConfig(num_workers=workers, use_gpu=use_gpu),
         run_config=ray.train.RunConfig(
             name=name,

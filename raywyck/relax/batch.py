@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
+import moyopy
 import numpy as np
 import torch
-from ase.geometry import minkowski_reduce
 from torch import Tensor
 
 from raywyck.crystal.crystal import Crystal
@@ -146,13 +146,13 @@ def _describe(crystal: Crystal) -> dict[str, np.ndarray]:
     atom_sites, operations = atom_sites[order], operations[order]
     points = (space_group.rotations[operations] * crystal.coordinates[atom_sites, None]).sum(axis=2)
 
-    site_rotations = rotations[np.array([np.resize(f, N_PROBES) for f in fixing])]
+    site_rotations = rotations[np.array([f.repeat(N_PROBES // len(f)) for f in fixing])]
     directions = _range_of(site_rotations.mean(axis=1))
     is_free = directions.any(axis=1)
     averaged = (rotations[:, None] @ _UNIT_STRAINS @ rotations[:, None].transpose(0, 1, 3, 2)).mean(axis=0)
     allowed = _range_of(np.einsum("kij,lij->kl", _UNIT_STRAINS, averaged))
     return {
-        "lattice": np.array(minkowski_reduce(space_group.primitive @ crystal.lattice)[0]),
+        "lattice": np.array(moyopy.minkowski_reduce((space_group.primitive @ crystal.lattice).tolist())[0]),
         "positions": (points + space_group.translations[operations]) @ crystal.lattice,
         "sizes": np.array([n_sites, len(atom_sites), N_STRAINS + is_free.sum()]),
         "numbers": np.array([z for z, _ in crystal.gene]),

@@ -66,7 +66,7 @@ def quiet_environment():
 
 
 @contextmanager
-def head(log, *options, env=None):
+def head(log, *options, env=None, gcs_port=None):
     """Yields the environment in which `ray job submit` reaches it."""
     port, agent = free_port(), free_port()
     command = [
@@ -74,7 +74,7 @@ def head(log, *options, env=None):
         "start",
         "--head",
         "--block",
-        f"--port={free_port()}",
+        f"--port={gcs_port or free_port()}",
         f"--dashboard-port={port}",
         *options,
     ]

@@ -14,7 +14,7 @@ import torch
 import yaml
 
 from tests.helpers import ROOT
-from tests.pipeline.clusters import RAY, head, kill_tree, quiet_environment, running, s3_server
+from tests.pipeline.clusters import RAY, head, is_listening, kill_tree, quiet_environment, running, s3_server
 from tests.pipeline.runs import (
     RAYWYCK,
     assert_same_results,
@@ -25,6 +25,7 @@ from tests.pipeline.runs import (
     wait_for,
 )
 
+COMMAND_KINDS = "initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray"
 TINY_MODEL = {"batch_size": 8, "width": 64, "latent_size": 8}
 
 
@@ -89,8 +90,14 @@ def test_the_autoscaler_takes_a_gpu_pool_from_zero_and_back(tmp_path):
             },
         },
         "head_node_type": "ray.head.default",
+        "auth": {},
+        "file_mounts": {},
+        "cluster_synced_files": [],
+        **{f"{kind}_commands": [] for kind in COMMAND_KINDS},
     }
     (tmp_path / "fake.yaml").write_text(yaml.safe_dump(config))
+    if is_listening(6379):
+        pytest.skip("Ray's fake nodes know only port 6379, which is taken")
     head_id = "f" * 51 + "00000"
     fake = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1", "RAY_enable_autoscaler_v2": "1"}
     fake |= {"RAY_CLOUD_INSTANCE_ID": head_id, "RAY_OVERRIDE_NODE_ID_FOR_TESTING": head_id}
@@ -98,7 +105,11 @@ def test_the_autoscaler_takes_a_gpu_pool_from_zero_and_back(tmp_path):
         "screen-large.yaml", tmp_path, candidates=480, shard_size=20, max_actors=2, reference="bundled"
     )
     with head(
-        tmp_path / "head.log", "--num-cpus=2", f"--autoscaling-config={tmp_path}/fake.yaml", env=fake
+        tmp_path / "head.log",
+        "--num-cpus=2",
+        f"--autoscaling-config={tmp_path}/fake.yaml",
+        env=fake,
+        gcs_port=6379,
     ) as env:
 
         def gpu_nodes():

@@ -1,0 +1,68 @@
+"""Compare `raywyck screen` with the bare engine, on the same genes and all cores.
+
+    python jobs/benchmark_screen.py GENES [--genes 1000]
+
+The screen's start-up is measured as a run of one gene for each core, and taken off.
+"""
+
+import argparse
+import multiprocessing
+import os
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import torch
+from benchmark_engine import first_genes
+
+from raywyck.crystal.gene import Gene
+from raywyck.crystal.tables import format_table
+from raywyck.pipeline.screen import screen
+from raywyck.relax.chgnet import CHGNet
+from raywyck.relax.device import dedicate_process
+from raywyck.relax.engine import relax
+from raywyck.relax.starts import build_starts
+from raywyck.settings import ScreenSettings
+
+STARTS = ScreenSettings.model_fields["starts"].default
+
+
+def time_bare(genes: list[Gene]) -> tuple[float, float]:
+    """Seconds to build, and to relax."""
+    dedicate_process()
+    potential, began = CHGNet(torch.device("cpu")), time.perf_counter()
+    starts = [start for built in build_starts(genes, STARTS, seed=0) for start in built]
+    built = time.perf_counter()
+    relax(starts, potential)
+    return built - began, time.perf_counter() - built
+
+
+def time_screen(genes: list[Gene], **options: object) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        table = Path(folder, "genes.csv")
+        table.write_text(format_table(["space_group", "sites"], ((g.space_group, g.sites) for g in genes)))
+        given = {"inputs": str(table), "out": f"{folder}/run", "device": "cpu", **options}
+        return dict(screen(ScreenSettings.load(None, given))["seconds"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", metavar="GENES")
+    parser.add_argument("--genes", type=int, default=1000)
+    arguments, cores = parser.parse_args(), os.cpu_count() or 1
+    genes = [gene.canonical() for gene in first_genes(arguments.source, arguments.genes)]
+    with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool:
+        timings = list(pool.map(time_bare, [genes[i::cores] for i in range(cores)]))
+    building, relaxing = (sum(seconds) / cores for seconds in zip(*timings, strict=True))
+    whole, start_up = time_screen(genes), time_screen(genes[:cores], shard_size=1)
+    net = sum(whole.values()) - sum(start_up.values())
+    print(f"bare, on {cores} cores: {building:.1f} s to build and {relaxing:.1f} s to relax")
+    print(f"screen: {whole}, less start-up {start_up}: {net:.1f} s")
+    print(
+        f"throughput: {relaxing / net:.0%} of bare relaxing, {(building + relaxing) / net:.0%} with building"
+    )
+
+
+if __name__ == "__main__":
+    main()

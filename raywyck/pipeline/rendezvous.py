@@ -1,0 +1,31 @@
+"""Training workers on one machine meet through a file.
+
+PyTorch's usual TCP store listens on every interface, and asks the DNS server for each peer's name.
+"""
+
+import uuid
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import ray
+import torch.distributed
+from ray.train.torch.config import TorchConfig, _TorchBackend
+
+
+class _FileBackend(_TorchBackend):
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        size = len(worker_group)
+        address = worker_group.execute_single(0, lambda: (Path.home() / uuid.uuid4().hex).as_uri())
+        join = partial(torch.distributed.init_process_group, backend_config.backend, address, world_size=size)
+        ray.get([worker_group.execute_single_async(i, partial(join, rank=i)) for i in range(size)])
+
+
+@dataclass
+class OneMachineConfig(TorchConfig):
+    """For the embedded Ray, whose workers share a temporary home folder."""
+
+    @property
+    def backend_cls(self) -> type[_TorchBackend]:
+        return _FileBackend
