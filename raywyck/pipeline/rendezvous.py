@@ -5,7 +5,6 @@ PyTorch's usual TCP store listens on every interface, and asks the DNS server fo
 
 import uuid
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +17,12 @@ class _FileBackend(_TorchBackend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         size = len(worker_group)
         address = worker_group.execute_single(0, lambda: (Path.home() / uuid.uuid4().hex).as_uri())
-        join = partial(torch.distributed.init_process_group, backend_config.backend, address, world_size=size)
-        ray.get([worker_group.execute_single_async(i, partial(join, rank=i)) for i in range(size)])
+        calls = ((rank, _join, backend_config.backend, address, size, rank) for rank in range(size))
+        ray.get([worker_group.execute_single_async(*call) for call in calls])
+
+
+def _join(backend: str, address: str, size: int, rank: int) -> None:
+    torch.distributed.init_process_group(backend, address, world_size=size, rank=rank)
 
 
 @dataclass

@@ -29,6 +29,11 @@ for _k, (_i, _j) in enumerate(zip(*np.triu_indices(3), strict=True)):
     _UNIT_STRAINS[_k, _i, _j] = _UNIT_STRAINS[_k, _j, _i] = 1 if _i == _j else 0.5**0.5
 
 
+def dot(a: Tensor, b: Tensor) -> Tensor:
+    """Along the last axis. A product with ones is several times faster than a sum over so short an axis."""
+    return (a * b) @ a.new_ones(a.shape[-1])
+
+
 def axes(names: str) -> Any:
     """Declares the leading axes of a field of `Padded`."""
     return field(metadata={"axes": names})
@@ -109,7 +114,7 @@ class Batch(Padded):
     def site_displacements(self, step: Tensor) -> Tensor:
         """(n, s, 3) for a `step` (n, p)."""
         amounts = step.gather(1, self.columns.flatten(1)).view_as(self.columns)
-        return (self.directions * amounts[:, :, None]).sum(dim=3)
+        return dot(self.directions, amounts[:, :, None])
 
     def strain(self, step: Tensor) -> Tensor:
         """(n, 3, 3) for a `step` (n, p)."""
@@ -117,7 +122,7 @@ class Batch(Padded):
 
     def moved(self, step: Tensor) -> "Batch":
         of_sites = self.site_displacements(step).gather(1, self.atom_sites[..., None].expand(-1, -1, 3))
-        displacements = (self.atom_rotations * of_sites[:, :, None]).sum(dim=3)
+        displacements = dot(self.atom_rotations, of_sites[:, :, None])
         strain = self.strain(step)
         deformation = torch.eye(3, dtype=strain.dtype, device=strain.device) + strain + strain @ strain / 2
         return replace(

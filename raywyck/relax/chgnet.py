@@ -20,9 +20,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from raywyck.relax.batch import dot
 from raywyck.relax.fused import FusedBlock, library
 from raywyck.relax.gated import WIDTH, Block, BlockWeights, Operands, TorchBlock
-from raywyck.relax.graph import Graph, dot
+from raywyck.relax.graph import Graph
 
 NAME = "chgnet-0.3.0"
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from raywyck.relax.batch import N_PROBES, Batch
+from raywyck.relax.batch import N_PROBES, Batch, dot
 
 _EQUAL = (
     1e-10  # angstroms: well above float64 rounding, and too little for unlike neighbours to hit by chance
@@ -76,7 +76,7 @@ def build_graph(batch: Batch, cutoff: float, bond_cutoff: float) -> Graph:
     classes = torch.cat([bond_classes, far_classes])
     edges = torch.cat([classes, spare_bonds])
     fixed_by = projections.index_select(0, rows[classes]) >= (largest[classes] - _EQUAL)[:, None]
-    n_fixing = fixed_by.sum(dim=1)
+    n_fixing = fixed_by.sum(dim=1, dtype=torch.uint8)
     first_sites = batch.sizes[:, 0].cumsum(0) - batch.sizes[:, 0]
     neighbours = batch.atom_sites.flatten()[atoms[classes]] + first_sites[atoms[classes] // n_atoms_padded]
 
@@ -120,13 +120,9 @@ def build_graph(batch: Batch, cutoff: float, bond_cutoff: float) -> Graph:
         triplet_bonds=first,
         triplet_partners=renumbered[partners],
         triplet_partner_classes=class_of(centres[partners], largest[partners]),
-        triplet_sizes=n_fixing[first] / (gains.index_select(0, kept) >= -_EQUAL).sum(dim=1),
+        triplet_sizes=n_fixing[first]
+        / (gains.index_select(0, kept) >= -_EQUAL).sum(dim=1, dtype=torch.uint8),
     )
-
-
-def dot(a: Tensor, b: Tensor) -> Tensor:
-    """Row by row. A product with ones is several times faster than a sum over a short axis."""
-    return (a * b) @ a.new_ones(a.shape[-1])
 
 
 def expand(counts: Tensor) -> tuple[Tensor, Tensor]:
@@ -150,7 +146,7 @@ def _neighbours(batch: Batch, crystals: Tensor, own_atoms: Tensor, cutoff: float
     offsets = positions.index_select(0, atoms) - positions.index_select(0, first_atoms + own_atoms[sites])
 
     reciprocal = torch.linalg.inv(batch.lattice)[:, :, 1:]
-    fractions = (offsets[:, :, None] * reciprocal.index_select(0, crystals)).sum(dim=1)
+    fractions = (offsets[:, None] @ reciprocal.index_select(0, crystals))[:, 0]
     reach = cutoff * reciprocal.norm(dim=1).index_select(0, crystals)
     lowest = torch.ceil(-reach - fractions)
     counts = (torch.floor(reach - fractions) - lowest + 1).long()

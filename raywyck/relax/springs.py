@@ -24,7 +24,9 @@ def spring_hessian(batch: Batch, graph: Graph) -> Tensor:
     """(n, p, p), positive definite, with respect to the free parameters."""
     n, n_parameters = len(batch), batch.n_parameters
     covalent = covalent_lengths(graph)
-    near = (graph.class_lengths < (_RELATIVE_REACH * covalent).clamp(min=_REACH)).nonzero()[:, 0]
+    # A spring between two sites is listed from both ends. One end will do, at twice the weight.
+    ends = (graph.neighbours - graph.class_centres).sign() + 1
+    near = (ends * (graph.class_lengths < (_RELATIVE_REACH * covalent).clamp(min=_REACH))).nonzero()[:, 0]
     lengths, vectors = graph.class_lengths[near].clamp(min=1e-3), graph.vectors.index_select(0, near)
     centres = graph.centres[near]
     own, other = graph.site_slots[centres], graph.site_slots[graph.neighbours[near]]
@@ -44,7 +46,7 @@ def spring_hessian(batch: Batch, graph: Graph) -> Tensor:
 
     stiffness = _STIFFNESS * ((4 + _CORE**2) / (lengths**2 + _CORE**2)) ** 2.5
     stiffness *= (covalent[near] / lengths.clamp(min=1)).clamp(max=1.5) ** 2
-    weights = stiffness * graph.multiplicities[centres] * graph.class_sizes[near] / 2
+    weights = stiffness * graph.multiplicities[centres] * graph.class_sizes[near] * ends[near] / 2
     along = (vectors / lengths[:, None])[:, None] @ jacobian
     rows = torch.cat([along, jacobian.mul_(_BENDING**0.5)], dim=1).mul_(weights.sqrt()[:, None, None])
     cells = ((crystals[:, None] * n_parameters + parameters) * n_parameters)[:, :, None] + parameters[:, None]
