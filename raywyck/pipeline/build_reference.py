@@ -11,7 +11,7 @@ from raywyck.pipeline.run_folder import RunFolder, Shard
 from raywyck.pipeline.runtime import ray_session
 from raywyck.relax import chgnet
 from raywyck.relax.candidates import Effort
-from raywyck.report.progress import note
+from raywyck.report.progress import busy, note
 from raywyck.settings import ReferenceSettings
 from raywyck.stability.reference import write_reference
 from raywyck.storage import Location
@@ -22,7 +22,8 @@ def build_reference(settings: ReferenceSettings) -> int:
     out = Location.of(settings.out)
     if out.is_file():
         raise SettingsError(f"{out} exists: remove it, or use another --out")
-    materials = read_materials(settings.structures, note)
+    with busy("reading the structures"):
+        materials = read_materials(settings.structures, note)
     if gene_only := next((material for material in materials if material.cell is None), None):
         raise InputError(f"{gene_only.id} is a gene, but a reference is built from structures")
     run = RunFolder(Location.of(f"{settings.out}.run"))

@@ -16,7 +16,6 @@ from typing import Any
 import ray
 import ray.data
 import ray.exceptions
-import torch
 
 from raywyck.errors import RaywyckError, SettingsError
 from raywyck.pipeline import lease
@@ -35,6 +34,8 @@ class Cluster:
         return int(ray.cluster_resources().get(resource, 0))
 
     def uses_gpu(self, device: str, needed: int = 1) -> bool:
+        import torch  # here, because the tasks that reduce have no other need of it
+
         # Ray also counts cards that PyTorch cannot use, as with a CPU build or an old driver.
         usable = 0 if self.is_embedded and not torch.cuda.is_available() else self.count("GPU")
         if device == "gpu" and self.is_embedded and usable < needed:

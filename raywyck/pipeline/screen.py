@@ -22,7 +22,7 @@ from raywyck.pipeline.run_folder import FORMAT, RunFolder, Shard
 from raywyck.pipeline.runtime import Cluster, ray_session, versions
 from raywyck.relax import chgnet
 from raywyck.relax.candidates import Effort
-from raywyck.report.progress import note
+from raywyck.report.progress import busy, note
 from raywyck.settings import ScreenSettings
 from raywyck.stability.novelty import Digests, KnownSet, bundled_genes
 from raywyck.stability.reference import check_fit, load_reference
@@ -37,11 +37,12 @@ class _Sampling:
 
 def screen(settings: ScreenSettings) -> dict[str, Any]:
     """Write the run folder, and return its summary. All files and settings are checked before Ray starts."""
-    model = load_model(settings.model)
-    criteria = _criteria(settings, model)
-    source, source_identity = (
-        _inputs(settings) if settings.inputs else _sampling(settings, model, criteria.known)
-    )
+    with busy("reading the model, the references and the inputs"):
+        model = load_model(settings.model)
+        criteria = _criteria(settings, model)
+        source, source_identity = (
+            _inputs(settings) if settings.inputs else _sampling(settings, model, criteria.known)
+        )
     effort = Effort(settings.starts, settings.max_steps, settings.seed)
     run = RunFolder(Location.of(settings.out))
     with run.claimed({**source_identity, "potential": chgnet.NAME, **vars(effort)}) as check_lease:

@@ -56,7 +56,8 @@ def train(settings: TrainSettings) -> Metrics:
     """Write the model folder, and return its metrics. After a crash, the same settings resume."""
     out = Location.of(settings.out)
     _check_is_ours(out)
-    given = [material.gene for material in read_materials(settings.data, progress.note)]
+    with progress.busy("reading the data"):
+        given = [material.gene for material in read_materials(settings.data, progress.note)]
     genes = _choose(given, settings)
     encoded = encode(genes, max(settings.n_elements or [len(gene.elements) for gene in genes]))
     identity = settings.model_dump(exclude={"data", "out", "workers", "cpus", "device"})

@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
 
 from rich import progress as bars
@@ -15,6 +15,11 @@ _LINE_EVERY = 15.0  # seconds
 
 def note(message: object) -> None:
     sys.stderr.write(f"{message}\n")
+
+
+def busy(doing: str) -> AbstractContextManager[object]:
+    """A spinner on a terminal, for work whose length is not known."""
+    return Console(stderr=True).status(doing) if sys.stderr.isatty() else nullcontext()
 
 
 @contextmanager
