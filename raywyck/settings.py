@@ -65,7 +65,7 @@ class PoolSettings(Settings):
         None, ge=1, description="The pool grows no further. Default: one per GPU or core there is."
     )
     shard_size: int | None = Field(
-        None, ge=1, description="Candidates per shard. Default: 50 on CPUs, 2,000 on GPUs."
+        None, ge=1, description="Candidates per shard. Default: 50 to 125 on CPUs, 2,000 on GPUs."
     )
     hang_seconds: float = Field(600, gt=0, description="A worker that takes no step for this long is ended.")
 

@@ -30,7 +30,7 @@ def build_reference(settings: ReferenceSettings) -> int:
     with run.claimed({"inputs": digest_inputs(materials), "potential": chgnet.NAME}) as check_lease:
         with ray_session(settings.cpus) as cluster:
             cluster.check_is_shared(run.root)
-            shards = propose_inputs(run, materials, shard_size(settings, cluster))
+            shards = propose_inputs(run, materials, shard_size(len(materials), settings, cluster))
             evaluate(run, shards, Effort(), settings, cluster)
         phases = list(_phases(run, shards))
         if not phases:

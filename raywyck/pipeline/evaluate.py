@@ -6,6 +6,7 @@ Ray retries a shard whose process died. After a few deaths the shard is taken ap
 
 import json
 import logging
+import math
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -28,7 +29,8 @@ from raywyck.relax.status import Status
 from raywyck.report import progress
 from raywyck.settings import PoolSettings
 
-_CPU_SHARD, _GPU_SHARD = 50, 2000  # candidates
+_SMALLEST_CPU_SHARD, _LARGEST_CPU_SHARD, _GPU_SHARD = 50, 125, 2000  # candidates
+_LEAST_SHARDS = 8
 _DEATHS = 2  # of processes that held a shard, before it is taken apart
 _MOST_DEATHS = 20
 
@@ -45,8 +47,11 @@ class _Job:
     use_gpu: bool
 
 
-def shard_size(settings: PoolSettings, cluster: Cluster) -> int:
-    return settings.shard_size or (_GPU_SHARD if cluster.uses_gpu(settings.device) else _CPU_SHARD)
+def shard_size(n_candidates: int, settings: PoolSettings, cluster: Cluster) -> int:
+    """Larger shards spend less time in a nearly empty batch. The number of workers has no say, because the
+    size changes rounding."""
+    on_cpu = min(max(math.ceil(n_candidates / _LEAST_SHARDS), _SMALLEST_CPU_SHARD), _LARGEST_CPU_SHARD)
+    return settings.shard_size or (_GPU_SHARD if cluster.uses_gpu(settings.device) else on_cpu)
 
 
 def evaluate(

@@ -121,7 +121,9 @@ def _propose(
     run: RunFolder, source: _Sampling | list[Material | Skipped], settings: ScreenSettings, cluster: Cluster
 ) -> tuple[list[Shard], dict[str, Counter[str]]]:
     """The shards, and the funnel's steps up to the candidates with their losses."""
-    size = shard_size(settings, cluster)
+    size = shard_size(
+        settings.candidates if isinstance(source, _Sampling) else len(source), settings, cluster
+    )
     if not isinstance(source, _Sampling):
         return propose_inputs(run, source, size), {"candidates": Counter()}
     shards, lost = propose_samples(run, source.sampler, source.dropped, settings, size, cluster)
