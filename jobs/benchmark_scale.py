@@ -1,7 +1,7 @@
 """Time the stages that see every sample or row of a large sweep, and watch their memory.
 
     python jobs/benchmark_scale.py propose 1000000 --out RUN    # every new gene becomes a candidate
-    python jobs/benchmark_scale.py reduce 1000000 --out RUN     # needs that many candidates in RUN
+    python jobs/benchmark_scale.py reduce 200000 --out RUN      # needs that many candidates in RUN
 
 `reduce` first gives the candidates synthetic results: a random crystal of each gene, at a random energy
 above the hull. So RUN is then good for nothing else.
@@ -13,7 +13,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,6 @@ import psutil
 import pyarrow as pa
 import ray
 
-from raywyck.crystal.crystal import Crystal
 from raywyck.crystal.elements import AVOIDED, SUPPORTED
 from raywyck.crystal.gene import Gene
 from raywyck.generator.model import load_model
@@ -59,21 +58,15 @@ def measured(what: str) -> Iterator[None]:
     print(f"{what}: {seconds:.0f} s, {own:.2f} GB in the driver, {max(peak) / 1e9:.2f} GB with Ray")
 
 
-@cache
-def geometry(space_group: int, letters: tuple[str, ...]) -> Crystal:
-    gene = Gene(space_group, tuple(range(1, len(letters) + 1)), letters)
-    return random_crystal(gene, 25.0, np.random.default_rng(gene.digest() % 2**64))
-
-
 def invent_results(item: dict[str, Any], run: RunFolder, hull: "ray.ObjectRef[Hull]") -> dict[str, Any]:
     shard = Shard.named(item["item"])
     rows = run.candidates(shard).read_table().to_pylist()
     genes = [Gene.parse(row["space_group"], row["sites"]) for row in rows]
     depths = ray.get(hull).energies_above([(gene.amounts, 0.0) for gene in genes])
-    heights = np.random.default_rng(shard.first).exponential(MEAN_E_HULL, len(rows))
+    generator = np.random.default_rng(shard.first)
+    heights = generator.exponential(MEAN_E_HULL, len(rows))
     for row, gene, depth, height in zip(rows, genes, depths, heights, strict=True):
-        drawn = geometry(gene.space_group, gene.letters)
-        row |= {"crystal": Crystal(gene, drawn.lattice, drawn.coordinates).to_json(), "status": "ok"}
+        row |= {"crystal": random_crystal(gene, 25.0, generator).to_json(), "status": "ok"}
         row |= {"energy_per_atom": height - depth, "starts": 1, "steps": 1, "seconds": 0.0}
     run.relaxed(shard).write_table(pa.Table.from_pylist(rows, RELAXED))
     return item
