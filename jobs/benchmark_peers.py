@@ -1,6 +1,7 @@
 """Relax the same starts with raywyck's engine and with the stock tools, one thread each, without Ray.
 
     python jobs/benchmark_peers.py GENES --out FOLDER [--starts 100] [--rattled] [--reference PATH]
+                                   [--potential m3gnet [--weights FOLDER]]
 
 The peers take many minutes. Results go into FOLDER as they come, and the same command resumes.
 """
@@ -9,7 +10,7 @@ import argparse
 import time
 import warnings
 from collections.abc import Callable
-from functools import cache
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,42 +21,56 @@ from ase.filters import FrechetCellFilter
 from ase.optimize import BFGS
 from benchmark_engine import first_genes
 from chgnet.model import StructOptimizer
+from matgl.ext.ase import Relaxer as MatglRelaxer
 
 from raywyck.crystal.crystal import Cell, Crystal
-from raywyck.relax.chgnet import CHGNet
+from raywyck.crystal.mp2020 import correction_per_atom
+from raywyck.relax.candidates import Effort, Relaxer
 from raywyck.relax.device import dedicate_process
-from raywyck.relax.engine import FMAX, relax
+from raywyck.relax.engine import FMAX
+from raywyck.relax.matgl_cells import load_matgl
+from raywyck.relax.matgl_loading import read_weights
+from raywyck.relax.recipe import Recipe, load_recipe
 from raywyck.relax.starts import build_starts
 from raywyck.stability.hull import Hull
 from raywyck.stability.reference import load_reference
 from raywyck.storage import Location
 
-PEER_STEPS = 500  # StructOptimizer's default
+PEER_STEPS = 500  # the default of both stock tools
 ROUND = 10  # starts that the peers relax between two timings of the engine
 RATTLE = 0.05  # A, the standard deviation of each coordinate
 LAST_LOW_GROUP = 74  # up to orthorhombic
-OURS, FIRE, BFGS_PEER = "raywyck", "StructOptimizer", "BFGS + FixSymmetry"
+OURS, FIRE, BFGS_PEER = "raywyck", "stock (FIRE)", "BFGS + FixSymmetry"
 
 Result = dict[str, Any]
 
 
-@cache
-def stock() -> StructOptimizer:
-    return StructOptimizer(use_device="cpu")
+Peer = Callable[[Cell], tuple[float, int, Cell]]  # gives the energy, the steps and the relaxed cell
 
 
-def fire(cell: Cell) -> tuple[float, int]:
-    result: Result = stock().relax(cell.to_pymatgen(), fmax=FMAX, steps=PEER_STEPS, verbose=False)
-    return float(result["trajectory"].energies[-1]), len(result["trajectory"]) - 1  # it records the end twice
+def stock_peers(potential: str, weights: str | None) -> dict[str, Peer]:
+    """chgnet's `StructOptimizer`, or matgl's `Relaxer` with the paper's weights restored."""
+    if potential == "chgnet":
+        stock = StructOptimizer(use_device="cpu")
+    else:
+        stock = MatglRelaxer(load_matgl(read_weights(weights), onto_destination=True))
+    return {FIRE: partial(fire, stock), BFGS_PEER: partial(bfgs, stock)}
 
 
-def bfgs(cell: Cell) -> tuple[float, int]:
+def fire(stock: Any, cell: Cell) -> tuple[float, int, Cell]:
+    result = stock.relax(cell.to_pymatgen(), fmax=FMAX, steps=PEER_STEPS, verbose=False)
+    end, energies = result["final_structure"], result["trajectory"].energies  # which has the end twice
+    return float(energies[-1]), len(energies) - 1, Cell(end.lattice.matrix, cell.numbers, end.frac_coords)
+
+
+def bfgs(stock: Any, cell: Cell) -> tuple[float, int, Cell]:
     atoms = Atoms(cell.numbers, cell=cell.lattice, scaled_positions=cell.coordinates, pbc=True)
-    atoms.calc = stock().calculator
+    atoms.calc = stock.calculator
     atoms.set_constraint(FixSymmetry(atoms))
     optimiser = BFGS(FrechetCellFilter(atoms), logfile=None)
     optimiser.run(FMAX, PEER_STEPS)
-    return float(atoms.get_potential_energy()), optimiser.nsteps + 1
+    end = Cell(atoms.cell.array, cell.numbers, atoms.get_scaled_positions())
+    return float(atoms.get_potential_energy()), optimiser.nsteps + 1, end
 
 
 def rattled(start: Crystal, seed: int) -> Crystal:
@@ -66,43 +81,48 @@ def rattled(start: Crystal, seed: int) -> Crystal:
     ).without_symmetry()
 
 
-def run_peer(peer: Callable[[Cell], tuple[float, int]], start: Crystal) -> Result:
+def run_peer(peer: Peer, start: Crystal, recipe: Recipe) -> Result:
     cell, began = start.primitive(), time.process_time()
-    energy, steps = peer(cell)
+    energy, steps, end = peer(cell)
     seconds = time.process_time() - began
     return {
-        "energy": energy / len(cell.numbers),
+        "energy": energy / len(cell.numbers) + (correction_per_atom(end) if recipe.needs_mp2020 else 0),
         "steps": steps,
         "seconds": seconds,
         "ok": steps <= PEER_STEPS,
     }
 
 
-def run_engine(starts: list[Crystal], potential: CHGNet) -> list[Result]:
-    """They are relaxed together, so each gets an equal share of the time."""
+def run_engine(starts: list[Crystal], relaxer: Relaxer) -> list[Result]:
+    """They are relaxed together, so each gets an equal share of the time, which includes any MP2020."""
     began = time.process_time()
-    relaxed = relax(starts, potential)
+    relaxed = relaxer([[start] for start in starts], Effort())
     seconds = (time.process_time() - began) / len(starts)
     return [
-        {"energy": r.energy_per_atom, "steps": r.steps, "seconds": seconds, "ok": r.status == "ok"}
+        {"energy": r.energy_per_atom or 0.0, "steps": r.steps, "seconds": seconds, "ok": r.status == "ok"}
         for r in relaxed
     ]
 
 
-def measure(starts: list[Crystal], subsets: dict[str, list[int]], out: Location) -> list[Result]:
+def measure(
+    starts: list[Crystal],
+    subsets: dict[str, list[int]],
+    out: Location,
+    recipe: Recipe,
+    peers: dict[str, Peer],
+) -> list[Result]:
     """In each round the engine relaxes all the starts and one further subset, and the peers the next ten."""
-    potential = CHGNet(torch.device("cpu"))
-    relax(starts[:2], potential)
-    stock()
+    relaxer = Relaxer(recipe, torch.device("cpu"))
+    run_engine(starts[:10], relaxer)
     rounds, (everything, *others) = [], subsets
     for number, first in enumerate(range(0, len(starts), ROUND)):
         file = out / f"{len(starts)}-{first:04}.json"
         if not file.is_file():
             names = [everything, *others[number % max(len(others), 1) :][:1]]
-            ours = {name: run_engine([starts[i] for i in subsets[name]], potential) for name in names}
-            peers = {FIRE: fire, BFGS_PEER: bfgs}
+            ours = {name: run_engine([starts[i] for i in subsets[name]], relaxer) for name in names}
             theirs = {
-                name: [run_peer(peer, s) for s in starts[first:][:ROUND]] for name, peer in peers.items()
+                name: [run_peer(peer, s, recipe) for s in starts[first:][:ROUND]]
+                for name, peer in peers.items()
             }
             file.write_json({OURS: ours, **theirs})
         rounds.append(file.read_json())
@@ -137,6 +157,8 @@ def main() -> None:
     parser.add_argument("--starts", type=int, default=100)
     parser.add_argument("--rattled", action="store_true", help="rattle the starts into P1")
     parser.add_argument("--reference", default="bundled")
+    parser.add_argument("--potential", choices=["chgnet", "m3gnet"], default="chgnet")
+    parser.add_argument("--weights", help="the paper's M3GNet, if not to be downloaded")
     arguments = parser.parse_args()
     dedicate_process()
     warnings.simplefilter("ignore")
@@ -152,7 +174,9 @@ def main() -> None:
         subsets["first 50"] = subsets["all"][:50]
         subsets["low symmetry"] = [i for i in subsets["all"] if is_low[i]]
         subsets["high symmetry"] = [i for i in subsets["all"] if not is_low[i]]
-    rounds = measure(starts, subsets, arguments.out / ("rattled" if arguments.rattled else "symmetric"))
+    out, chosen_potential = arguments.out / arguments.potential, (arguments.potential, arguments.weights)
+    out /= "rattled" if arguments.rattled else "symmetric"
+    rounds = measure(starts, subsets, out, load_recipe(*chosen_potential), stock_peers(*chosen_potential))
     for name, chosen in subsets.items():
         report(name, chosen, starts, rounds, hull)
 

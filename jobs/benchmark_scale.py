@@ -1,10 +1,10 @@
 """Time the stages that see every sample or row of a large sweep, and watch their memory.
 
-    python jobs/benchmark_scale.py propose 1000000 --out RUN    # every new gene becomes a candidate
+    python jobs/benchmark_scale.py propose 1000000 --out RUN    # the best tenth become candidates
     python jobs/benchmark_scale.py reduce 200000 --out RUN      # needs that many candidates in RUN
 
-`reduce` first gives the candidates synthetic results: a random crystal of each gene, at a random energy
-above the hull. So RUN is then good for nothing else.
+`reduce` first gives the candidates synthetic results: a random crystal of each gene, at a random energy.
+So RUN is then good for nothing else.
 """
 
 import argparse
@@ -21,14 +21,17 @@ import psutil
 import pyarrow as pa
 import ray
 
-from raywyck.crystal.elements import AVOIDED, SUPPORTED
+from raywyck.crystal.elements import SUPPORTED
 from raywyck.crystal.gene import Gene
+from raywyck.generator.constraints import Constraints
 from raywyck.generator.model import load_model
 from raywyck.generator.sampling import Sampler
-from raywyck.pipeline.propose import propose_samples
-from raywyck.pipeline.reduce import Criteria, reduce
+from raywyck.pipeline.criteria import Criteria
+from raywyck.pipeline.propose import Source, propose_samples
+from raywyck.pipeline.reduce import reduce
 from raywyck.pipeline.run_folder import RELAXED, RunFolder, Shard
 from raywyck.pipeline.runtime import Cluster, one_block_each, ray_session
+from raywyck.pipeline.second_looks import SecondLooks
 from raywyck.relax.starts import random_crystal
 from raywyck.settings import ScreenSettings
 from raywyck.stability.hull import Hull
@@ -37,7 +40,8 @@ from raywyck.stability.reference import load_reference
 from raywyck.storage import Location
 
 SHARD = 2000
-MEAN_E_HULL = 0.28  # eV/atom, of an exponential distribution: a quarter of the rows are under the threshold
+# In eV/atom, exponentially distributed: a quarter of the rows are under the threshold, 5% below the hull.
+LOWEST, MEAN_E_HULL = -0.018, 0.34
 
 
 @contextmanager
@@ -64,7 +68,7 @@ def invent_results(item: dict[str, Any], run: RunFolder, hull: "ray.ObjectRef[Hu
     genes = [Gene.parse(row["space_group"], row["sites"]) for row in rows]
     depths = ray.get(hull).energies_above([(gene.amounts, 0.0) for gene in genes])
     generator = np.random.default_rng(shard.first)
-    heights = generator.exponential(MEAN_E_HULL, len(rows))
+    heights = generator.exponential(MEAN_E_HULL, len(rows)) + LOWEST
     for row, gene, depth, height in zip(rows, genes, depths, heights, strict=True):
         row |= {"crystal": random_crystal(gene, 25.0, generator).to_json(), "status": "ok"}
         row |= {"energy_per_atom": height - depth, "starts": 1, "steps": 1, "seconds": 0.0}
@@ -73,17 +77,20 @@ def invent_results(item: dict[str, Any], run: RunFolder, hull: "ray.ObjectRef[Hu
 
 
 def time_propose(run: RunFolder, count: int, cluster: Cluster) -> None:
-    sampler = Sampler(load_model("bundled"), set(SUPPORTED) - AVOIDED, [], 0, seed=0)
-    settings = ScreenSettings.load(None, {"out": str(run.root), "samples": count, "candidates": count})
+    settings = ScreenSettings.load(None, {"out": str(run.root), "samples": count, "candidates": count // 10})
+    model = load_model("bundled")
+    sampler = Sampler(model, Constraints.of(settings, model, [], SUPPORTED), [], 0, seed=0)
     if run.shards():
         raise SystemExit(f"{run.root} has candidates already")
     with measured(f"proposing from {count:,} samples"):
-        shards, lost = propose_samples(run, sampler, bundled_genes(), settings, SHARD, cluster)
+        shards, lost = propose_samples(
+            run, Source(sampler, bundled_genes(), model.ranker), settings, SHARD, cluster
+        )
     print(f"{shards[-1].end:,} candidates; lost {dict(lost)}")
 
 
 def time_reduce(run: RunFolder, count: int, cluster: Cluster) -> None:
-    criteria = Criteria([load_reference("bundled")], KnownSet.of([bundled_genes()], []), 0.08)
+    criteria = Criteria([load_reference("bundled")], KnownSet.of([bundled_genes()], []), 0.08, release=False)
     shards = [shard for shard in run.listed_shards() if shard.first < count]
     if not shards or shards[-1].end < count:
         raise SystemExit(f"{run.root} has too few candidates")
@@ -92,7 +99,7 @@ def time_reduce(run: RunFolder, count: int, cluster: Cluster) -> None:
             partial(invent_results, run=run, hull=ray.put(criteria.references[0].hull))
         ).take_all()
     with measured(f"reducing {count:,} rows"):
-        tally = reduce(run, shards, count, criteria, run.root / "synthetic.parquet", cluster)
+        tally = reduce(SecondLooks.of(run, criteria), shards, count, run.root / "synthetic.parquet", cluster)
     print(tally.summary({})["funnel"])
 
 

@@ -43,7 +43,7 @@ def time_screen(genes: list[Gene], **options: object) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         table = Path(folder, "genes.csv")
         table.write_text(format_table(["space_group", "sites"], ((g.space_group, g.sites) for g in genes)))
-        given = {"inputs": str(table), "out": f"{folder}/run", "device": "cpu", **options}
+        given = {"inputs": str(table), "out": f"{folder}/run", "device": "cpu", "release": False, **options}
         return screen(ScreenSettings.load(None, given))
 
 

@@ -1,4 +1,4 @@
-"""Rebuild the digests of the known genes that ship: `python jobs/bundle_known_genes.py GENES`."""
+"""Rebuild the shipped digests of known genes and formulas: `python jobs/bundle_known_genes.py GENES`."""
 
 import argparse
 
@@ -14,7 +14,7 @@ def main() -> None:
     materials = read_materials(parser.parse_args().genes, print)
     digests = digests_of(material.gene for material in materials)
     np.save(KNOWN_GENES.path, digests)
-    print(f"{len(digests)} canonical genes from {len(materials)} materials")
+    print(f"{len(digests)} canonical genes and formulas from {len(materials)} materials")
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ STEPS, BATCH_SIZE = 5000, 256
 
 def describe(cell: Cell) -> tuple[Tensor, Tensor, Tensor]:
     """Elements, their fractions and their closest approaches, padded with zeros."""
-    graph = build_graph(Batch.pack([cell.without_symmetry()], torch.device("cpu")), FURTHEST, 0)
+    graph = build_graph(Batch.pack([cell.without_symmetry()], torch.device("cpu")), FURTHEST, 0, False)
     numbers, kinds, counts = graph.numbers.unique(return_inverse=True, return_counts=True)
     n, padding = len(numbers), (0, MOST_ELEMENTS - len(numbers))
     pairs = kinds[graph.centres] * n + kinds[graph.neighbours]

@@ -8,7 +8,14 @@ from typing import Annotated, Any, TypeVar, get_origin
 import typer
 
 from raywyck.errors import InputError, RaywyckError
-from raywyck.settings import PoolSettings, ReferenceSettings, ScreenSettings, Settings, TrainSettings
+from raywyck.settings import (
+    ExportSettings,
+    PoolSettings,
+    ReferenceSettings,
+    ScreenSettings,
+    Settings,
+    TrainSettings,
+)
 
 app = typer.Typer(
     help="Discover new, stable inorganic crystals.",
@@ -34,7 +41,10 @@ def _command_for(kind: type[S], argument: str | None = None) -> Callable[[Callab
             return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotated)
 
         parameters = []
-        own_first = sorted(kind.model_fields.items(), key=lambda item: item[0] in PoolSettings.model_fields)
+        own_first = sorted(
+            kind.model_fields.items(),
+            key=lambda item: (item[0] in PoolSettings.model_fields, item[0] not in kind.__annotations__),
+        )
         for name, field in own_first:
             is_list = get_origin(field.annotation) is list
             text = field.description or ""
@@ -71,6 +81,8 @@ def train(settings: TrainSettings) -> None:
     metrics = train(settings)
     for name in ("wyckoff_accuracy", "space_group_accuracy", "gene_accuracy"):
         typer.echo(f"{name}: {metrics[name]:.1%}")
+    if "energy_model" in metrics:
+        typer.echo(f"energy model's mean error: {1000 * metrics['energy_model']['mean_error']:.0f} meV/atom")
     typer.echo(f"Model: {settings.out}")
 
 
@@ -83,7 +95,27 @@ def reference(settings: ReferenceSettings) -> None:
 
 
 @app.command()
-def genes(inputs: Annotated[list[str], typer.Argument(help="CIF files, folders or tables.")]) -> None:
+def report(
+    run: Annotated[str, typer.Argument(help="A finished run folder.")],
+    reference: Annotated[str | None, typer.Option(help="The run's first reference, if it has moved.")] = None,
+) -> None:
+    """Write the run's report.html again."""
+    from raywyck.pipeline.write_report import rewrite_report
+    from raywyck.storage import Location
+
+    typer.echo(rewrite_report(Location.of(run), reference))
+
+
+@_command_for(ExportSettings, "run")
+def export(settings: ExportSettings) -> None:
+    """Write a run's hits as files, best first."""
+    from raywyck.report.export import export
+
+    typer.echo(f"{export(settings):,} crystals: {settings.out}")
+
+
+@app.command()
+def genes(inputs: Annotated[list[str], typer.Argument(help="Structure files, tables or folders.")]) -> None:
     """Print the canonical gene of each input, as CSV."""
     from raywyck.crystal.inputs import read_materials
     from raywyck.crystal.tables import format_table

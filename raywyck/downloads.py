@@ -32,6 +32,17 @@ REFERENCES = {
         "md5:76fc748db6b175bb80de4c276d27c235",
     )
 }
+_MATGL = "https://raw.githubusercontent.com/materialyzeai/matgl/e9cde2291acd0b4c4a342428e7dd5e4d596b7bf9"
+M3GNET = {
+    name: Download(
+        f"{_MATGL}/pretrained_models/M3GNet-MP-2021.2.8-PES/{name}", f"m3gnet-{name}", f"sha256:{checksum}"
+    )
+    for name, checksum in {
+        "model.json": "05e7db8676ceb37eb07848aff49c556b188699e1035f3df0cbbf1a2c4959148f",
+        "model.pt": "62678f76fbc5d8997ea1d7f3c4bf086df200102125c802b32b08ce14fbcde25b",
+        "state.pt": "a9aa723705bd1a242ec8749332f137811c4a94e17995a564f8f94a9aca68061b",
+    }.items()
+}
 
 
 def cache_folder() -> Path:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import re
 import uuid
@@ -16,6 +17,8 @@ import pyarrow.parquet as pq
 from pyarrow import fs
 
 from raywyck.errors import InputError
+
+_PIECE = 4_000_000  # bytes read at once
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,11 @@ class Location:
         return PurePosixPath(self.path).name
 
     @property
+    def plain_name(self) -> str:
+        """Without the ending of a compression."""
+        return self.name.removesuffix(".gz").removesuffix(".bz2")
+
+    @property
     def is_local(self) -> bool:
         return isinstance(self.filesystem, fs.LocalFileSystem)
 
@@ -65,17 +73,25 @@ class Location:
         names = (PurePosixPath(info.path).relative_to(self.path) for info in found if info.is_file)
         return [self / str(name) for name in sorted(names) if not any(p.startswith(".") for p in name.parts)]
 
-    def read(self) -> bytes:
+    def read(self, most_bytes: float = math.inf) -> bytes:
         """The contents, decompressed if the name ends in `.gz` or `.bz2`."""
         if not self.is_file():
             raise InputError(
                 f"{self}: " + ("is a folder, not a file" if self.is_folder() else "no such file")
             )
         try:
+            pieces, size = (
+                list[bytes](),
+                self.filesystem.get_file_info(self.path).size if most_bytes < math.inf else 0,
+            )
             with self.filesystem.open_input_stream(self.path) as stream:
-                return bytes(stream.read())
+                while max(size, len(pieces) * _PIECE) <= most_bytes and (piece := stream.read(_PIECE)):
+                    pieces.append(piece)
         except OSError as error:
             raise InputError(f"{self}: cannot be read ({error})") from error
+        if max(size, len(pieces) * _PIECE) > most_bytes:
+            raise InputError(f"{self}: is over the limit of {most_bytes / 1e9:g} GB, unpacked; split it")
+        return b"".join(pieces)
 
     def read_json(self) -> Any:
         try:

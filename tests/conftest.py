@@ -1,3 +1,4 @@
+import csv
 import os
 from pathlib import Path
 
@@ -6,8 +7,11 @@ import torch
 from hypothesis import settings
 
 from raywyck.cli import main
-from raywyck.relax.chgnet import CHGNet
+from raywyck.generator.model import load_model
+from raywyck.relax.candidates import Relaxer
 from raywyck.relax.device import dedicate_process
+from raywyck.relax.recipe import CHGNET
+from tests.helpers import AWKWARD_ID
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -24,8 +28,26 @@ def data():
 
 
 @pytest.fixture(scope="session")
-def potential():
-    return CHGNet(torch.device("cpu"))
+def m3gnet_weights():
+    folder = os.environ.get("RAYWYCK_TEST_M3GNET")
+    if not folder:
+        pytest.skip("RAYWYCK_TEST_M3GNET names no folder with the paper's M3GNet")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def model():
+    return load_model("bundled")
+
+
+@pytest.fixture(scope="session")
+def relaxer():
+    return Relaxer(CHGNET, torch.device("cpu"))
+
+
+@pytest.fixture(scope="session")
+def potential(relaxer):
+    return relaxer.potential
 
 
 @pytest.fixture(scope="session")
@@ -54,3 +76,25 @@ def shared_ray():
 
     with ray_session(cpus=2):
         yield
+
+
+@pytest.fixture(scope="session")
+def own_run(tmp_path_factory, shared_ray):
+    """A finished screen of `mine.csv`, which lies beside it and has a row of every kind."""
+    folder = tmp_path_factory.mktemp("own")
+    rows = [
+        ("id", "space_group", "sites"),
+        ("salt", 225, "Na:4a Cl:4b"),
+        ("salt again", 225, "Na:4b Cl:4a"),
+        ("unstable", 225, "Na:4a Cl:8c"),
+        ("cathode", 166, "Li:3a Co:3b O:6c"),
+        (AWKWARD_ID, 123, "K:1a Rb:1d Br:1b,1c"),
+        ("chloride", 166, "Rb:3a K:3b Cl:6c"),
+        ("bromide", 221, "Er:1a Br:3d"),
+        ("rival", 225, "Er:4a Br:4b"),
+        ("wrong", 225, "Na:3a"),
+    ]
+    with (folder / "mine.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    assert main(["screen", "--inputs", str(folder / "mine.csv"), "--out", str(folder / "run")]) == 0
+    return folder / "run"

@@ -12,6 +12,7 @@ from raywyck.crystal.groups import group
 from raywyck.relax.starts import random_crystal
 
 CASES = Path(__file__).parent / "cases"
+AWKWARD_ID = '=../../"</script><img src=x onerror=alert(1)>'
 ROOT = Path(__file__).parent.parent
 
 
@@ -51,6 +52,24 @@ def to_ase(given, calculator=None):
     return Atoms(
         cell.numbers, cell=cell.lattice, scaled_positions=cell.coordinates, pbc=True, calculator=calculator
     )
+
+
+def untrained(kind, folder):
+    """Saves a small matgl potential with random weights."""
+    import torch
+    from matgl.apps.pes import Potential
+    from matgl.models import M3GNet, TensorNet
+
+    torch.manual_seed(0)
+    shared = {"is_intensive": False, "nblocks": 2, "units": 8}
+    widths = {"dim_node_embedding": 6, "dim_edge_embedding": 10, "use_smooth": "smooth" in kind}
+    model = TensorNet(**shared) if kind == "TensorNet" else M3GNet(**shared, **widths)
+    for name, weights in model.named_parameters():
+        if "update_network_bond.layers" in name:  # or angles would count for too little to show a mistake
+            weights.data *= 1000
+    offsets = -torch.rand(len(model.element_types))
+    Potential(model, data_std=3.0 if kind == "TensorNet" else 300.0, element_refs=offsets).save(folder)
+    return folder
 
 
 def one_line(result, *words):

@@ -50,6 +50,13 @@ def in_a_folder_without_ray(tmp_path, monkeypatch):
         ("screen --out s3://key:secret@bucket/run", "not in a URI"),
         ("screen --out .", "not a run folder"),
         ("screen --out genes.csv", "not a run folder"),
+        ("screen --out run --space-groups 231", "--space-groups 231"),
+        ("screen --out run --space-groups 230-195", "valid integer"),
+        ("screen --out run --weights folder", "needs --potential"),
+        ("screen --out run --potential matgl", "needs --weights"),
+        ("screen --out run --potential m3gnet --weights ./nowhere", "neither a folder nor"),
+        ("screen --out run --confirm chgnet", "the other not"),
+        ("train genes.csv --out run --energy-epochs 3", "needs --energies"),
         ("train --out run", "DATA is required"),
         ("train genes.csv --out run", "10 crystals at least"),
         ("train genes.csv --out .", "not a model folder"),
@@ -89,4 +96,4 @@ def test_genes_runs_without_ray_or_torch_and_without_chatter():
         [sys.executable, "-c", script, "genes", CASES / "cif"], capture_output=True, text=True
     )
     assert done.stdout.startswith("material_id,space_group,sites\n") and done.stdout.endswith("set()\n")
-    assert [line.split()[0] for line in done.stderr.splitlines()] == ["skipped"] * 2
+    assert [line.split()[0] for line in done.stderr.splitlines()] == ["skipped"] * 3

@@ -12,7 +12,7 @@ from raywyck.crystal.gene import check_size
 from raywyck.crystal.groups import Floats, group
 from raywyck.errors import InputError
 
-_FULL_OCCUPANCY = 0.995
+FULL_OCCUPANCY = 0.995
 _SAME_ATOM = 0.4  # A: images of a site this close are one atom with rounded coordinates
 
 
@@ -40,7 +40,7 @@ def read_block(block: gemmi.cif.Block) -> Cell:
     check_size(len(structure.sites))
     operators = np.array([operator.float_seitz() for operator in _operators(structure)])
     for site in structure.sites:
-        if not site.occ >= _FULL_OCCUPANCY:
+        if not site.occ >= FULL_OCCUPANCY:
             raise InputError(f"partial occupancy: {site.label} has {site.occ:g}")
         if site.element.atomic_number == 0:
             raise InputError(f"site {site.label} names no element")

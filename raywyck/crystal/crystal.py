@@ -7,11 +7,13 @@ import json
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import moyopy
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 
 from raywyck.crystal.gene import Gene
-from raywyck.crystal.groups import Floats, cosets, group
+from raywyck.crystal.groups import NEARBY_CELLS, Floats, cosets, group
 from raywyck.storage import digest
 
 if TYPE_CHECKING:
@@ -31,6 +33,13 @@ class Cell:
     @property
     def volume_per_atom(self) -> float:
         return abs(float(np.linalg.det(self.lattice))) / len(self.numbers)
+
+    def nearest_distances(self) -> Floats:
+        """From each atom to its nearest neighbour."""
+        lattice = np.array(moyopy.minkowski_reduce(self.lattice.tolist())[0])
+        inside = self.coordinates @ self.lattice @ np.linalg.inv(lattice) % 1
+        images = (inside[:, None] + NEARBY_CELLS).reshape(-1, 3)
+        return KDTree(images @ lattice).query(inside @ lattice, k=2)[0][:, 1]
 
     def fingerprint(self) -> str:
         """Equal for two readings of one file, even where their last bits differ."""

@@ -87,8 +87,15 @@ class Gene:
     def digest(self) -> int:
         """64 bits that identify the canonical gene. Model folders store these, so they must never change."""
         gene = self.canonical()
-        text = f"{gene.space_group} {gene.sites}"
-        return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
+        return _digest(f"{gene.space_group} {gene.sites}")
+
+    def formula_digest(self) -> int:
+        """The same for its composition."""
+        return _digest(self.formula)
+
+
+def _digest(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
 
 
 def check_size(n_atoms: int) -> None:

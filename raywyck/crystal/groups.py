@@ -34,7 +34,7 @@ _PRIMITIVE = {
     "R": np.array([[2, 1, 1], [-1, 1, 1], [-1, -2, 1]]) / 3,
 }
 _GENERIC_POINT = np.array([0.1372, 0.2941, 0.4153])  # on no symmetry element of any group
-_NEARBY_CELLS = np.array(list(itertools.product((0, -1, 1), repeat=3)))
+NEARBY_CELLS = np.array(list(itertools.product((0, -1, 1), repeat=3)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +70,7 @@ class Position:
         """The point of `orbit` (n, 3), moved by whole cells, that has the representative's form."""
         if not self.freedom:
             return self.origin
-        offsets = ((orbit - self.origin)[:, None] % 1 + _NEARBY_CELLS).reshape(-1, 3)
+        offsets = ((orbit - self.origin)[:, None] % 1 + NEARBY_CELLS).reshape(-1, 3)
         along = offsets @ self._projector
         return along[np.abs(offsets - along).sum(axis=1).argmin()] + self.origin
 
@@ -107,9 +107,13 @@ def group(number: int) -> Group:
     translations = _exact(np.array([op.translation_vector for op in orbits[-1]]))
     distinct = np.sort(np.unique(rotations, axis=0, return_index=True)[1])
     centring = translations[(rotations == np.eye(3)).all(axis=(1, 2))]
-    symbol = moyopy.SpaceGroupType(number).hm_short
+    symbol = symbol_of(number)
     primitive = _PRIMITIVE[symbol[0]]
     return Group(number, symbol, positions, rotations[distinct], translations[distinct], centring, primitive)
+
+
+def symbol_of(number: int) -> str:
+    return "".join(moyopy.SpaceGroupType(number).hm_short.split())
 
 
 @cache

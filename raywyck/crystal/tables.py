@@ -1,4 +1,4 @@
-"""Reading CSV tables as text, the way people and spreadsheets save them."""
+"""Reading CSV and Parquet tables as text, the way people and spreadsheets save them."""
 
 import csv
 import io
@@ -10,11 +10,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import pyarrow as pa
+
 from raywyck.errors import InputError
-from raywyck.storage import Location
+from raywyck.storage import Location, parse_parquet
 
 if TYPE_CHECKING:
     from _csv import Reader
+
+MAX_FILE_BYTES = 10**9  # unpacked; MP-20 has 0.05 GB
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 20  # rows, to pass over a title and notes
@@ -41,6 +45,14 @@ class Table:
         """The index of a column, whatever its letter case and spacing."""
         return self._keys.index(name) if name in self._keys else None
 
+    def ids(self) -> list[str]:
+        """Each row's `material_id` or `id`, or else the file's stem and the row's number."""
+        index = next((i for i in map(self.column, ("material_id", "id")) if i is not None), None)
+        stem = self.file.plain_name.rpartition(".")[0]
+        return [
+            (index is not None and row.cells[index]) or f"{stem}-{n}" for n, row in enumerate(self.rows, 1)
+        ]
+
     def cell(self, row: Row, name: str) -> str:
         """Empty if the table has no such column."""
         if row.surplus:
@@ -50,11 +62,18 @@ class Table:
         index = self.column(name)
         return "" if index is None else row.cells[index]
 
+    def cell_after(self, row: Row, name: str) -> str:
+        index = self.column(name)
+        return "" if index is None else "".join(row.cells[index + 1 : index + 2])
+
 
 def read_table(file: Location, *layouts: Sequence[str]) -> Table:
     """Read a table whose header has all the columns of one of `layouts`."""
+    contents = file.read(MAX_FILE_BYTES)
+    if file.plain_name.lower().endswith(".parquet"):
+        return _read_parquet(file, contents, layouts)
     try:
-        text = file.read().decode("utf-8-sig")
+        text = contents.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{file}: is not UTF-8 text; save it as CSV UTF-8") from error
     csv.field_size_limit(max(len(text), csv.field_size_limit()))
@@ -62,15 +81,48 @@ def read_table(file: Location, *layouts: Sequence[str]) -> Table:
         lines = io.StringIO(text, newline=None)
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         for header in itertools.islice(reader, _HEADER_WITHIN):
-            titles = Counter(map(_key, header))
-            if any(titles.keys() >= set(layout) for layout in layouts):
-                if doubled := [name for layout in layouts for name in layout if titles[name] > 1]:
-                    raise InputError(f"{file}: has {titles[doubled[0]]} columns named {doubled[0]}")
+            if _is_header(header, layouts, file):
                 body = csv.reader(lines, reader.dialect, strict=True)
                 rows = list(_rows(body, header, reader.line_num, file))
                 return Table(file, [title.strip() for title in header], rows)
-    wanted = ", or ".join(" and ".join(layout) for layout in layouts)
-    raise InputError(f"{file}: found no header row with the columns {wanted}")
+    raise InputError(f"{file}: found no header row with the columns {_listed(layouts)}")
+
+
+def _read_parquet(file: Location, contents: bytes, layouts: Sequence[Sequence[str]]) -> Table:
+    try:
+        table = parse_parquet(contents)
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{file}: is not a whole Parquet file ({error})") from error
+    if not _is_header(table.column_names, layouts, file):
+        raise InputError(f"{file}: lacks the columns {_listed(layouts)}")
+    columns = ([_text(cell) for cell in column.to_pylist()] for column in table.columns)
+    rows = [
+        Row(line, list(cells), False)
+        for line, cells in enumerate(zip(*columns, strict=True), 1)
+        if any(cells)
+    ]
+    return Table(file, table.column_names, rows)
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, bytes):
+        return cell.decode("utf-8", "backslashreplace").strip()
+    return "" if cell is None else str(cell).strip()
+
+
+def _is_header(cells: list[str], layouts: Sequence[Sequence[str]], file: Location) -> bool:
+    titles = Counter(map(_key, cells))
+    if len(cells) > 1 and not any(cells[1:]):  # a title, even if it is "CIF"
+        return False
+    if not any(titles.keys() >= set(layout) for layout in layouts):
+        return False
+    if doubled := [name for layout in layouts for name in layout if titles[name] > 1]:
+        raise InputError(f"{file}: has {titles[doubled[0]]} columns named {doubled[0]}")
+    return True
+
+
+def _listed(layouts: Sequence[Sequence[str]]) -> str:
+    return ", or ".join(" and ".join(layout) for layout in layouts)
 
 
 def _rows(body: "Reader", header: list[str], lines_before: int, file: Location) -> Iterator[Row]:
@@ -97,7 +149,9 @@ def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str
 
 
 def _inert(cell: object) -> object:
-    is_formula = isinstance(cell, str) and re.match(r"[=+\-@]", cell)
+    if isinstance(cell, str):
+        cell = cell.replace("\r", "\n")  # the writer quotes only the second
+    is_formula = isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell)
     return f"'{cell}" if is_formula and not re.fullmatch(r"[+-][\d.,]+([eE][+-]?\d+)?", str(cell)) else cell
 
 

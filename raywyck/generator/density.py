@@ -20,8 +20,10 @@ class Density(NamedTuple):
     factors: Tensor  # (components, latent, latent): Cholesky factors of the covariances
 
     def sample(self, count: int, generator: torch.Generator) -> Tensor:
-        components = torch.multinomial(self.weights, count, replacement=True, generator=generator)
-        noise = torch.randn(count, self.means.shape[1], 1, generator=generator)
+        return self.draw(torch.multinomial(self.weights, count, True, generator=generator), generator)
+
+    def draw(self, components: Tensor, generator: torch.Generator) -> Tensor:
+        noise = torch.randn(len(components), self.means.shape[1], 1, generator=generator)
         return self.means[components] + (self.factors[components] @ noise)[..., 0]
 
 

@@ -97,3 +97,17 @@ def element_features() -> Tensor:
         scaled = (values - np.nanmin(values)) / (np.nanmax(values) - np.nanmin(values))
         blocks.append(np.floor(scaled * _BINS).clip(max=_BINS - 1)[:, None] == np.arange(_BINS))
     return torch.tensor(np.pad(np.hstack(blocks), ((1, 0), (0, 0))), dtype=torch.float32)
+
+
+def hashed(values: Tensor) -> Tensor:
+    """Scrambles 64-bit integers, so that sums of the results tell sets apart. Model folders store these."""
+    for factor in (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D):
+        values = (values ^ (values >> 29) ^ 0x1B873593) * factor
+    return values ^ (values >> 32)
+
+
+def prototype_keys(genes: Encoded) -> tuple[Tensor, Tensor]:
+    """A key (n,) for each canonical gene's prototype, and one (n, slots) for each slot's role in it."""
+    slots = hashed((genes.counts * hashed(torch.arange(N_LETTERS))).sum(dim=2))
+    prototypes = hashed((slots * (genes.numbers > 0)).sum(dim=1) + genes.groups)
+    return prototypes, hashed(prototypes[:, None] + slots)

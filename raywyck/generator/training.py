@@ -14,16 +14,37 @@ from raywyck.settings import TrainSettings
 
 VALIDATION_SHARE = 0.2
 
+_LEAST_STEPS, _LEAST_EPOCHS, _MOST_EPOCHS = 2400, 60, 400
 _WARM_UP = 0.05  # of all steps
 _WEIGHT_DECAY = 0.05
 _LARGEST_GRADIENT = 5.0
 
 
 def split(genes: Encoded, seed: int) -> tuple[Encoded, Encoded]:
-    """The training and the validation genes, 80 to 20."""
-    order = torch.randperm(len(genes.groups), generator=torch.Generator().manual_seed(seed))
-    n_validation = round(VALIDATION_SHARE * len(order))
-    return genes.select(order[n_validation:]), genes.select(order[:n_validation])
+    """The training and the validation genes, 80 to 20.
+
+    Each number of elements is split by itself, so that models of different numbers hold out the same genes.
+    """
+    sizes, parts = (genes.numbers > 0).sum(dim=1), []
+    for size in sizes.unique():
+        rows = (sizes == size).nonzero()[:, 0]
+        rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))]
+        parts.append(rows.tensor_split([round(VALIDATION_SHARE * len(rows))]))
+    validation, training = map(torch.cat, zip(*parts, strict=True))
+    if not len(validation):  # every number of elements has only a gene or two
+        validation, training = training.tensor_split([1])
+    return genes.select(training), genes.select(validation)
+
+
+def n_epochs(settings: TrainSettings, n_training_genes: int) -> int:
+    """By default a small data set gets more epochs, since each has few steps."""
+    steps = max(n_training_genes // settings.batch_size, 1)
+    return settings.epochs or min(max(_LEAST_STEPS // steps, _LEAST_EPOCHS), _MOST_EPOCHS)
+
+
+def schedule(progress: float) -> float:
+    """The share of the peak learning rate: a short rise, and then half a cosine."""
+    return min(progress / _WARM_UP, (1 + math.cos(math.pi * progress)) / 2)
 
 
 class Training:
@@ -39,8 +60,11 @@ class Training:
         self.vae = PaddedVAE.untrained(architecture)
         self.epochs_done = 0
         self._module = prepare(self.vae)
-        self._optimiser = torch.optim.AdamW(
-            self.vae.parameters(), betas=(0.9, 0.98), weight_decay=_WEIGHT_DECAY, fused=True
+        weights = self.vae.parameters()
+        self._optimiser = (
+            torch.optim.AdamW(weights, betas=(0.9, 0.98), weight_decay=_WEIGHT_DECAY, fused=True)
+            if settings.optimiser == "adamw"
+            else torch.optim.RMSprop(weights, foreach=True)
         )
 
     @property
@@ -54,9 +78,9 @@ class Training:
         batches = torch.randperm(n, generator=generator).tensor_split(max(n // settings.batch_size, 1))
         totals = torch.zeros(len(Losses._fields), device=self.device)
         for index, rows in enumerate(batches):
-            progress = (self.epochs_done + (index + 0.5) / len(batches)) / settings.epochs
-            rate = settings.learning_rate * min(progress / _WARM_UP, (1 + math.cos(math.pi * progress)) / 2)
-            self._optimiser.param_groups[0]["lr"] = rate
+            progress = (self.epochs_done + (index + 0.5) / len(batches)) / n_epochs(settings, n)
+            rate = schedule(progress) if settings.optimiser == "adamw" else 1
+            self._optimiser.param_groups[0]["lr"] = settings.learning_rate * rate
             noise = torch.randn(len(rows), self.vae.architecture.latent_size, generator=generator)
             own = genes.select(rows[rank::n_workers])
             found = losses(

@@ -19,7 +19,7 @@ from raywyck.generator.encoding import (
 )
 
 _SLOT_WIDTH = 96
-_FORBIDDEN = -1e9  # a logit; finite, so that a row with nothing allowed gives no NaN
+FORBIDDEN = -1e9  # a logit; finite, so that a row with nothing allowed gives no NaN
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class PaddedVAE(nn.Module):
     def forward(self, genes: Encoded, noise: Tensor) -> Prediction:
         mean, log_variance = self.posterior(genes)
         hidden = self.decoder(mean + noise * (log_variance / 2).exp())
-        for_elements, for_sites = self._slots(hidden, genes.groups)
+        for_elements, for_sites = self.slots(hidden, genes.groups)
         rows, slots = genes.numbers.nonzero().T
         return Prediction(
             mean,
@@ -120,34 +120,31 @@ class PaddedVAE(nn.Module):
             self.group_head(hidden),
             self.element_head(for_elements),
             self.amount_head(for_sites),
-            self._count_logits(for_sites[rows, slots], genes.groups[rows]),
+            self.count_logits(for_sites[rows, slots], genes.groups[rows]),
         )
 
     @torch.no_grad()
-    def generate(self, latents: Tensor, allowed_elements: Tensor | None = None) -> Encoded:
+    def generate(self, latents: Tensor) -> Encoded:
         """The likeliest gene for each latent. Letters always belong to the group; the rest may be invalid."""
         hidden = self.decoder(latents)
         groups = self.group_head(hidden).argmax(dim=1)
-        for_elements, for_sites = self._slots(hidden, groups)
-        element_logits = self.element_head(for_elements)
-        numbers = element_logits.argmax(dim=2)
-        if allowed_elements is not None:  # the likeliest allowed element steps in, and the slot stays in use
-            substitutes = element_logits.masked_fill(~allowed_elements, _FORBIDDEN).argmax(dim=2)
-            numbers = torch.where(numbers > 0, substitutes, 0)
+        for_elements, for_sites = self.slots(hidden, groups)
+        numbers = self.element_head(for_elements).argmax(dim=2)
         rows, slots = numbers.nonzero().T
         counts = numbers.new_zeros(*numbers.shape, N_LETTERS, dtype=torch.int16)
         counts[rows, slots] = (
-            self._count_logits(for_sites[rows, slots], groups[rows]).max(dim=1).indices.short()
+            self.count_logits(for_sites[rows, slots], groups[rows]).max(dim=1).indices.short()
         )
         return Encoded(groups, numbers, counts)
 
-    def _slots(self, hidden: Tensor, groups: Tensor) -> tuple[Tensor, ...]:
+    def slots(self, hidden: Tensor, groups: Tensor) -> tuple[Tensor, ...]:
+        """What the heads for elements, and those for sites, read of each slot."""
         slots = functional.silu(self.write_slots(hidden + self.given_group(groups)))
         return slots.view(len(hidden), self.architecture.n_slots, -1).chunk(2, dim=2)
 
-    def _count_logits(self, slots: Tensor, groups: Tensor) -> Tensor:
+    def count_logits(self, slots: Tensor, groups: Tensor) -> Tensor:
         """A letter that the group lacks can only be empty, and a fixed position holds one site at most."""
         most = torch.where(self.is_free, self.architecture.max_count, self.site_atoms.sign())[groups]
         counts = torch.arange(self.architecture.max_count + 1, device=slots.device)
         logits = self.count_head(slots).view(len(slots), len(counts), N_LETTERS)
-        return logits.masked_fill(counts[:, None] > most[:, None], _FORBIDDEN)
+        return logits.masked_fill(counts[:, None] > most[:, None], FORBIDDEN)

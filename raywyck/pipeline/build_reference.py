@@ -9,8 +9,8 @@ from raywyck.pipeline.evaluate import evaluate, shard_size
 from raywyck.pipeline.propose import propose_inputs
 from raywyck.pipeline.run_folder import RunFolder, Shard
 from raywyck.pipeline.runtime import ray_session
-from raywyck.relax import chgnet
 from raywyck.relax.candidates import Effort
+from raywyck.relax.recipe import load_recipe
 from raywyck.report.progress import busy, note
 from raywyck.settings import ReferenceSettings
 from raywyck.stability.reference import write_reference
@@ -23,20 +23,21 @@ def build_reference(settings: ReferenceSettings) -> int:
     if out.is_file():
         raise SettingsError(f"{out} exists: remove it, or use another --out")
     with busy("reading the structures"):
+        recipe = load_recipe(settings.potential, settings.weights)
         materials = read_materials(settings.structures, note)
     if gene_only := next((material for material in materials if material.cell is None), None):
         raise InputError(f"{gene_only.id} is a gene, but a reference is built from structures")
     run = RunFolder(Location.of(f"{settings.out}.run"))
-    with run.claimed({"inputs": digest_inputs(materials), "potential": chgnet.NAME}) as check_lease:
+    with run.claimed({"inputs": digest_inputs(materials), "potential": recipe.name}) as check_lease:
         with ray_session(settings.cpus) as cluster:
             cluster.check_is_shared(run.root)
             shards = propose_inputs(run, materials, shard_size(len(materials), settings, cluster))
-            evaluate(run, shards, Effort(), settings, cluster)
+            evaluate(run, shards, recipe, Effort(), None, settings, cluster)
         phases = list(_phases(run, shards))
         if not phases:
             raise InputError("none of the structures could be relaxed")
         check_lease()
-        write_reference(out, phases, chgnet.NAME)
+        write_reference(out, phases, recipe.name)
     run.root.remove()
     return len(phases)
 

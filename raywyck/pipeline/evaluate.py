@@ -1,6 +1,7 @@
 """Evaluate: build each unfinished shard's starts, and relax them in a pool of actors that hold the potential.
 
 GPU actors are fed by CPU tasks that build. A CPU actor builds for itself, since it has the core anyway.
+The same actor then releases and confirms the shard's would-be hits.
 Ray retries a shard whose process died. After a few deaths the shard is taken apart to find the cause.
 """
 
@@ -8,6 +9,7 @@ import json
 import logging
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,15 +18,16 @@ import pyarrow as pa
 import ray.data
 import torch
 
-from raywyck.crystal.crystal import Cell, Crystal
+from raywyck.crystal.crystal import Crystal
 from raywyck.crystal.gene import Gene
 from raywyck.errors import RaywyckError
-from raywyck.pipeline.run_folder import RELAXED, RunFolder, Shard
+from raywyck.pipeline.run_folder import RELAXED, RunFolder, Shard, unfinished
 from raywyck.pipeline.runtime import Cluster, one_block_each
-from raywyck.relax.candidates import Effort, Result, Starts, prepare, relax_candidates
-from raywyck.relax.chgnet import CHGNet
+from raywyck.pipeline.second_looks import SecondLooks
+from raywyck.relax.candidates import Candidate, Effort, Relaxer, Result, Starts, prepare
 from raywyck.relax.device import best_device, dedicate_process
 from raywyck.relax.isolation import evaluate_apart, watchdog
+from raywyck.relax.recipe import Recipe
 from raywyck.relax.status import Status
 from raywyck.report import progress
 from raywyck.settings import PoolSettings
@@ -55,23 +58,31 @@ def shard_size(n_candidates: int, settings: PoolSettings, cluster: Cluster) -> i
 
 
 def evaluate(
-    run: RunFolder, shards: list[Shard], effort: Effort, settings: PoolSettings, cluster: Cluster
+    run: RunFolder,
+    shards: list[Shard],
+    recipe: Recipe,
+    effort: Effort,
+    looks: SecondLooks | None,
+    settings: PoolSettings,
+    cluster: Cluster,
 ) -> None:
-    unfinished = run.unfinished(shards)
-    if not unfinished:
+    waiting = unfinished(
+        shards, lambda shard: run.is_relaxed(shard) and (not looks or looks.are_finished(shard))
+    )
+    if not waiting:
         return
     job = _Job(run, effort, settings.hang_seconds, cluster.uses_gpu(settings.device))
     resource = "GPU" if job.use_gpu else "CPU"
-    rows = one_block_each([shard.name for shard in unfinished])
+    rows = one_block_each([shard.name for shard in waiting])
     if job.use_gpu:
         rows = rows.map(partial(_build, job=job))
     # An actor keeps its resources, so GPU actors that held CPUs could starve the tasks that feed them.
     resources: Row = {"num_cpus": 0, "num_gpus": 1} if job.use_gpu else {"num_cpus": 1}
-    pool = _pool(settings, cluster, resource, len(unfinished))
-    rows = rows.map(_Relaxer, fn_constructor_args=(job,), compute=pool, **resources)
+    pool = _pool(settings, cluster, resource, len(waiting))
+    rows = rows.map(_Actor, fn_constructor_args=(job, recipe, looks), compute=pool, **resources)
 
     total = sum(map(len, shards))
-    done = total - sum(map(len, unfinished))
+    done = total - sum(map(len, waiting))
     with progress.stage(
         "evaluate", "candidates", total, done, lambda: cluster.shortage(resource, pool.min_size)
     ) as advance:
@@ -100,7 +111,7 @@ def _pool(
     )
 
 
-def _read(job: _Job, shard: Shard) -> tuple[list[Row], list[Gene | Cell]]:
+def _read(job: _Job, shard: Shard) -> tuple[list[Row], list[Candidate]]:
     """The shard's rows, and the candidates among them that have not failed already."""
     rows = job.run.candidates(shard).read_table().to_pylist()
     return rows, [
@@ -119,7 +130,7 @@ def _build(item: Row, job: _Job) -> Row:
     _, candidates = _read(job, shard)
     with job.run.attempt(shard) as deaths:
         try:
-            if deaths < _DEATHS:
+            if deaths < _DEATHS and not job.run.is_relaxed(shard):
                 with watchdog(job.hang_seconds) as feed:
                     built = prepare(candidates, job.effort, feed)
                 text = json.dumps(
@@ -130,42 +141,52 @@ def _build(item: Row, job: _Job) -> Row:
     return item | {"starts": text, "seconds": time.process_time() - began}
 
 
-class _Relaxer:
-    """Writes each shard's results as one file, so that a retry doubles nothing."""
+class _Actor:
+    """Writes each of a shard's results as one file, so that a retry doubles nothing."""
 
-    def __init__(self, job: _Job) -> None:
+    def __init__(self, job: _Job, recipe: Recipe, looks: SecondLooks | None) -> None:
         dedicate_process()
-        self._job, self._potential = job, CHGNet(best_device(job.use_gpu))
+        self._job, self._recipe, self._looks, self._device = job, recipe, looks, best_device(job.use_gpu)
+        second = looks and looks.criteria.confirmation
+        recipes = [recipe, *([second.recipe] if second else [])]
+        self._relaxers = {recipe.name: Relaxer(recipe, self._device) for recipe in recipes}
 
     def __call__(self, item: Row) -> Row:
-        job, shard, began = self._job, Shard.named(item["item"]), time.process_time()
-        done = {"item": shard.name, "device": self._potential.device.type}
-        if job.run.is_finished(shard):  # by an actor that died before it could say so
-            return done
-        rows, candidates = _read(job, shard)
+        job, shard = self._job, Shard.named(item["item"])
         with job.run.attempt(shard) as deaths:
             if deaths >= _MOST_DEATHS:
                 raise RaywyckError(f"{deaths} workers died on the shard {shard.name}: they may lack memory")
-            results = self._relax(candidates, item.get("starts")) if deaths < _DEATHS else None
-            if results is None:
-                torch.cuda.empty_cache()
-                results = evaluate_apart(candidates, job.effort, job.hang_seconds, job.use_gpu)
+            if not job.run.is_relaxed(shard):  # or an actor died before it could say so
+                self._relax_shard(shard, item, deaths)
+            if self._looks:
+                self._looks.take(shard, self._recipe, job.effort.seed, partial(self._relax, deaths=deaths))
+        return {"item": shard.name, "device": self._device.type}
+
+    def _relax_shard(self, shard: Shard, item: Row, deaths: int) -> None:
+        began, run = time.process_time(), self._job.run
+        rows, candidates = _read(self._job, shard)
+        results = self._relax(candidates, self._recipe, deaths, item.get("starts"))
         seconds = (item.get("seconds", 0) + time.process_time() - began) / len(rows)
         for row, result in zip([row for row in rows if not row["status"]], results, strict=True):
             row |= vars(result) | {"crystal": result.crystal and result.crystal.to_json()}
-        job.run.relaxed(shard).write_table(
+        run.second_looks(shard).remove()  # they were of results that are gone
+        run.relaxed(shard).write_table(
             pa.Table.from_pylist([row | {"seconds": seconds} for row in rows], RELAXED)
         )
-        return done
 
-    def _relax(self, candidates: list[Gene | Cell], built: str | None) -> list[Result] | None:
-        try:
-            with watchdog(self._job.hang_seconds) as feed:
-                starts = _parse_starts(built) if built else prepare(candidates, self._job.effort, feed)
-                return relax_candidates(starts, self._potential, self._job.effort, feed)
-        except Exception:
-            _log.exception("relaxing a shard failed")
-            return None
+    def _relax(
+        self, candidates: Sequence[Candidate], recipe: Recipe, deaths: int, built: str | None = None
+    ) -> list[Result]:
+        job = self._job
+        if deaths < _DEATHS or not candidates:
+            try:
+                with watchdog(job.hang_seconds) as feed:
+                    starts = _parse_starts(built) if built else prepare(candidates, job.effort, feed)
+                    return self._relaxers[recipe.name](starts, job.effort, feed)
+            except Exception:
+                _log.exception("relaxing a shard failed")
+        torch.cuda.empty_cache()
+        return evaluate_apart(candidates, recipe, job.effort, job.hang_seconds, job.use_gpu)
 
 
 def _parse_starts(text: str) -> list[Starts]:

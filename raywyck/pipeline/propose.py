@@ -1,24 +1,27 @@
 """Propose: latent samples, or the user's inputs, become shards of candidates.
 
-Tasks decode, validate and look up the known genes. The driver only streams their results in order, drops
-repeats and writes shards: it keeps 8 bytes for each candidate, and nothing for other samples.
+Tasks decode, validate, look up the known genes and predict energies. The driver only streams their results
+in order through a chooser, and writes shards.
 """
 
 import math
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import ray
-from numpy.typing import NDArray
 
 from raywyck.crystal.gene import Gene
 from raywyck.crystal.inputs import Material, Skipped
+from raywyck.generator.choosing import appraise
+from raywyck.generator.ranker import Ranker
 from raywyck.generator.sampling import BLOCK, Loss, Sampler
+from raywyck.pipeline.choosers import LOSSES, PASSED, InOrder, Ranked
 from raywyck.pipeline.run_folder import CANDIDATES, RunFolder, Shard
 from raywyck.pipeline.runtime import Cluster, one_block_each
 from raywyck.relax.device import dedicate_process
@@ -27,11 +30,19 @@ from raywyck.report import progress
 from raywyck.settings import ScreenSettings
 from raywyck.stability.novelty import Digests, contains
 
-_LOSSES = list(Loss)
-_PASSED = len(_LOSSES)  # in place of an index into `_LOSSES`
-# A sampled candidate's further columns: `sample`, its gene's `digest`, and the samples lost before it.
-_LOST = [f"lost_{loss}" for loss in _LOSSES]
 _MOST_BLOCKS_AT_ONCE = 256
+_APPRAISAL = {
+    "predicted_e_above_hull": np.float64,
+    "score": np.float64,
+    **dict.fromkeys(("formula", "system", "prototype"), np.int64),
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    sampler: Sampler
+    dropped: Digests  # of known genes and formulas
+    ranker: Ranker | None
 
 
 def propose_inputs(run: RunFolder, inputs: Sequence[Material | Skipped], shard_size: int) -> list[Shard]:
@@ -45,34 +56,28 @@ def propose_inputs(run: RunFolder, inputs: Sequence[Material | Skipped], shard_s
 
 
 def propose_samples(
-    run: RunFolder,
-    sampler: Sampler,
-    known: Digests,
-    settings: ScreenSettings,
-    shard_size: int,
-    cluster: Cluster,
+    run: RunFolder, source: Source, settings: ScreenSettings, shard_size: int, cluster: Cluster
 ) -> tuple[list[Shard], Counter[str]]:
-    """Extend the run to the first `settings.candidates` samples that pass, in the order of their numbers.
-
-    Returns the shards that hold them, and the samples lost on the way, by reason.
-    """
+    """Extend the run to `settings.candidates`. Returns their shards, and the samples lost, by reason."""
     shards = [shard for shard in run.shards() if shard.first < settings.candidates]
-    chooser = _Chooser(settings.candidates, settings.keep_repeats)
+    chooser = (
+        Ranked(settings.candidates, settings.samples_per_candidate)
+        if source.ranker
+        else InOrder(settings.candidates, settings.keep_repeats)
+    )
     for shard in shards:
-        chooser.recall(run.candidates(shard).read_table(["sample", "digest", *_LOST]))
+        chooser.recall(run.candidates(shard).read_table())
     if chooser.wanted:
-        boundaries = [
-            shard.end for shard in run.listed_shards()
-        ]  # kept, so that relaxations of them stay valid
-        blocks = _stream(sampler, known, chooser.next_sample, settings.most_samples, chooser.wanted)
+        ends = [shard.end for shard in run.listed_shards()]  # kept, so that their relaxations stay valid
+        blocks = _stream(source, chooser.next_sample, settings.most_samples, chooser.samples_needed)
         stage = progress.stage(
             "propose", "candidates", settings.candidates, chooser.count, lambda: cluster.shortage("CPU", 1)
         )
         with stage as advance, closing(blocks):
-            for table in _regroup(chooser.choose(blocks), chooser.count, boundaries, shard_size):
+            for table in _regroup(chooser.choose(blocks), chooser.count, ends, shard_size):
                 shards.append(run.add_shard(table))
                 advance(len(table))
-    return shards, +Counter(dict(zip(map(str, _LOSSES), chooser.lost.tolist(), strict=True)))
+    return shards, chooser.lost
 
 
 def _describe(entry: Material | Skipped) -> dict[str, Any]:
@@ -80,55 +85,6 @@ def _describe(entry: Material | Skipped) -> dict[str, Any]:
         return {"status": Status.INVALID_INPUT, "detail": entry.reason}
     geometry = entry.cell and entry.cell.without_symmetry().to_json()
     return {"space_group": entry.gene.space_group, "sites": entry.gene.sites, "crystal": geometry}
-
-
-class _Chooser:
-    def __init__(self, n_candidates: int, keep_repeats: bool) -> None:
-        self.count, self.wanted, self.next_sample = 0, n_candidates, 0
-        self.lost = np.zeros(len(_LOSSES), np.int64)
-        self._keep_repeats = keep_repeats
-        self._seen: list[Digests] = []  # sorted runs, each under half as long as the one before
-
-    def recall(self, candidates: pa.Table) -> None:
-        """Go on from after these."""
-        candidates = candidates[: self.wanted]
-        self._note(candidates["digest"].to_numpy())
-        self.next_sample = candidates["sample"][-1].as_py() + 1
-        self.lost = np.array([candidates[name][-1].as_py() for name in _LOST])
-
-    def choose(self, blocks: Iterator[pa.Table]) -> Iterator[pa.Table]:
-        for block in blocks:
-            codes, digests = block["code"].to_numpy().copy(), block["digest"].to_numpy()
-            if not self._keep_repeats:
-                codes[(codes == _PASSED) & self._are_repeats(digests)] = _LOSSES.index(Loss.REPEAT)
-            chosen = np.flatnonzero(codes == _PASSED)[: self.wanted]
-            lost = self.lost + (codes[:, None] == np.arange(len(_LOSSES))).cumsum(axis=0)
-            indices = np.arange(self.count, self.count + len(chosen))
-            columns = {name: pa.nulls(len(chosen), pa.string()) for name in ("status", "detail", "crystal")}
-            columns |= {"index": indices, "id": pa.array([f"rw-{index}" for index in indices], pa.string())}
-            columns |= {
-                name: block[name].take(chosen) for name in ("space_group", "sites", "sample", "digest")
-            }
-            self._note(digests[chosen])
-            self.lost = lost[-1 if self.wanted else chosen[-1]]
-            yield pa.table(columns | dict(zip(_LOST, lost[chosen].T, strict=True)))
-            if not self.wanted:
-                return
-
-    def _are_repeats(self, digests: NDArray[np.int64]) -> NDArray[np.bool_]:
-        repeats = np.ones(len(digests), bool)
-        repeats[np.unique(digests, return_index=True)[1]] = False
-        for seen in self._seen:
-            repeats |= contains(seen, digests)
-        return repeats
-
-    def _note(self, digests: NDArray[np.int64]) -> None:
-        self.count, self.wanted = self.count + len(digests), self.wanted - len(digests)
-        merged = digests.copy()
-        while self._seen and len(self._seen[-1]) <= 2 * len(merged):
-            merged = np.concatenate([self._seen.pop(), merged])
-        merged.sort()
-        self._seen.append(merged)
 
 
 def _regroup(tables: Iterator[pa.Table], first: int, boundaries: list[int], size: int) -> Iterator[pa.Table]:
@@ -144,41 +100,47 @@ def _regroup(tables: Iterator[pa.Table], first: int, boundaries: list[int], size
         yield pending
 
 
-def _stream(
-    sampler: Sampler, known: Digests, first: int, end: int, wanted: int
-) -> Generator[pa.Table, None, None]:
+def _stream(source: Source, first: int, end: int, needed: int) -> Generator[pa.Table, None, None]:
     """Samples `first` to `end`, in order. They come in waves that grow, so that few are drawn in vain."""
-    shared = ray.put((sampler, known))
+    shared = ray.put(source)
     while first < end:
         blocks = range(first // BLOCK, math.ceil(end / BLOCK))[
-            : min(math.ceil(2 * wanted / BLOCK), _MOST_BLOCKS_AT_ONCE)
+            : min(math.ceil(needed / BLOCK), _MOST_BLOCKS_AT_ONCE)
         ]
         decoded = one_block_each(blocks).map_batches(
             partial(_decode, shared=shared, first=first, end=end), batch_size=1
         )
         decoded.context.execution_options.preserve_order = True
         yield from decoded.iter_batches(batch_size=None, batch_format="pyarrow")
-        first, wanted = blocks.stop * BLOCK, len(blocks) * BLOCK
+        first, needed = blocks.stop * BLOCK, 2 * len(blocks) * BLOCK
 
 
-def _decode(
-    batch: dict[str, np.ndarray], shared: "ray.ObjectRef[tuple[Sampler, Digests]]", first: int, end: int
-) -> pa.Table:
+def _decode(batch: dict[str, np.ndarray], shared: "ray.ObjectRef[Source]", first: int, end: int) -> pa.Table:
     dedicate_process()
-    sampler, known = ray.get(shared)
-    block = int(batch["item"][0])
-    samples = sampler.sample(block)
+    table = decode_block(ray.get(shared), int(batch["item"][0]))
+    numbers = table["sample"].to_numpy()
+    return table.filter((first <= numbers) & (numbers < end))
+
+
+def decode_block(source: Source, block: int) -> pa.Table:
+    """A row for each sample, with `code` saying whether it passed. A prediction of NaN becomes null."""
+    samples = source.sampler.sample(block)
     genes = [sample if isinstance(sample, Gene) else None for sample in samples]
-    codes = np.array(
-        [_LOSSES.index(sample) if isinstance(sample, Loss) else _PASSED for sample in samples], np.int8
-    )
+    codes = np.array([LOSSES.index(s) if isinstance(s, Loss) else PASSED for s in samples], np.int8)
     digests = np.array([gene.digest() if gene else 0 for gene in genes], np.int64)
-    codes[(codes == _PASSED) & contains(known, digests)] = _LOSSES.index(Loss.KNOWN)
-    numbers = np.arange(BLOCK) + block * BLOCK
+    codes[(codes == PASSED) & contains(source.dropped, digests)] = LOSSES.index(Loss.KNOWN)
     columns = {
+        "sample": np.arange(BLOCK) + block * BLOCK,
+        "code": codes,
+        "digest": digests,
         "space_group": pa.array([gene and gene.space_group for gene in genes], pa.int64()),
         "sites": pa.array([gene and gene.sites for gene in genes], pa.string()),
     }
-    return pa.table({"sample": numbers, "code": codes, "digest": digests, **columns}).filter(
-        (first <= numbers) & (numbers < end)
-    )
+    if source.ranker:
+        columns |= {name: np.zeros(BLOCK, kind) for name, kind in _APPRAISAL.items()}
+        if passed := [gene for gene, code in zip(genes, codes, strict=True) if gene and code == PASSED]:
+            formulas = np.array([gene.formula_digest() for gene in passed], np.int64)
+            found = appraise(passed, source.ranker)
+            for name, values in (found | {"formula": formulas}).items():
+                columns[name][codes == PASSED] = values
+    return pa.table({name: pa.array(column, from_pandas=True) for name, column in columns.items()})

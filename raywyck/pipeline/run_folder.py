@@ -11,12 +11,13 @@ import pyarrow as pa
 
 from raywyck.errors import InputError, SettingsError
 from raywyck.pipeline.lease import lease
+from raywyck.report.results import PAGE, SUMMARY, TABLE
 from raywyck.storage import Location, parse_parquet
 
 FORMAT = 1
 
 # `crystal` is `Crystal.to_json`: the user's own geometry among the candidates, and the result once relaxed.
-# Shards of sampled candidates have further columns, which `propose` describes.
+# Shards of sampled candidates have further columns, which `choosers` describes.
 CANDIDATES = pa.schema(
     {
         "index": pa.int64(),
@@ -26,6 +27,7 @@ CANDIDATES = pa.schema(
         "status": pa.string(),
         "detail": pa.string(),
         "crystal": pa.string(),
+        "predicted_e_above_hull": pa.float64(),
     }
 )
 _RESULTS = {
@@ -73,6 +75,9 @@ class RunFolder:
     def relaxed(self, shard: Shard) -> Location:
         return self.root / "relaxed" / shard.name
 
+    def second_looks(self, shard: Shard) -> Location:
+        return self.root / "second-looks" / shard.name.removesuffix(".parquet")
+
     def listed_shards(self) -> list[Shard]:
         return sorted(
             Shard.named(file.name)
@@ -84,7 +89,7 @@ class RunFolder:
         """The whole shards of candidates, from the first up to any that is torn or missing."""
         listed, chain = self.listed_shards(), list[Shard]()
         with ThreadPoolExecutor(_READERS) as readers:
-            are_whole = readers.map(lambda shard: _read_genes(self.candidates(shard)) is not None, listed)
+            are_whole = readers.map(lambda shard: read_whole(self.candidates(shard)) is not None, listed)
             for shard, is_whole in zip(listed, are_whole, strict=True):
                 if is_whole and shard.first == (chain[-1].end if chain else 0):
                     chain.append(shard)
@@ -95,18 +100,10 @@ class RunFolder:
         self.candidates(shard).write_table(table)
         return shard
 
-    def is_finished(self, shard: Shard) -> bool:
+    def is_relaxed(self, shard: Shard) -> bool:
         """Whether its results are there, whole, and of these very candidates."""
         relaxed = _read_genes(self.relaxed(shard))
         return relaxed is not None and relaxed == _read_genes(self.candidates(shard))
-
-    def unfinished(self, shards: list[Shard]) -> list[Shard]:
-        with ThreadPoolExecutor(_READERS) as readers:
-            return [
-                shard
-                for shard, done in zip(shards, readers.map(self.is_finished, shards), strict=True)
-                if not done
-            ]
 
     @contextmanager
     def attempt(self, shard: Shard) -> Iterator[int]:
@@ -162,30 +159,44 @@ class RunFolder:
     def summary(self) -> dict[str, Any]:
         """Of the last command that finished. Empty if there is none, or if it is torn."""
         try:
-            return dict((self.root / "summary.json").read_json())
+            return dict((self.root / SUMMARY).read_json())
         except InputError:
             return {}
 
     def publish(self, table: Location, summary: dict[str, Any]) -> None:
         """Make these the run's results. Results under other criteria are kept, in `earlier/`."""
-        old_table, old_summary = self.root / "candidates.parquet", self.root / "summary.json"
+        old_table, old_summary = self.root / TABLE, self.root / SUMMARY
         criteria = self.summary().get("criteria", "unknown")
         if old_table.is_file() and criteria != summary["criteria"]:
             kept = self.root / "earlier" / criteria
             (kept / old_summary.name).write_json(self.summary())
             old_table.move_to(kept / old_table.name)
-        old_summary.remove()  # so that a crash here cannot leave it beside another table
+        for stale in (self.root / PAGE, old_summary):  # a crash here must not leave them beside another table
+            stale.remove()
         table.move_to(old_table)
         old_summary.write_json(summary)
         self.scratch.remove()
 
 
-def _read_genes(file: Location) -> pa.Table | None:
-    """None if the shard is missing or torn. Every column is read, so that every checksum is checked."""
+def unfinished(shards: list[Shard], is_finished: Callable[[Shard], bool]) -> list[Shard]:
+    with ThreadPoolExecutor(_READERS) as readers:
+        return [
+            shard for shard, done in zip(shards, readers.map(is_finished, shards), strict=True) if not done
+        ]
+
+
+def read_whole(file: Location) -> pa.Table | None:
+    """None if the file is missing or torn. Every column is read, so that every checksum is checked."""
     if not file.is_file():
         return None
     contents = file.read()  # outside the guard: a lost connection is not a torn file
     try:
-        return parse_parquet(contents).select(["index", "space_group", "sites"])
-    except (pa.ArrowException, OSError, KeyError):
+        table = parse_parquet(contents)
+    except (pa.ArrowException, OSError):
         return None
+    return table if "index" in table.column_names else None
+
+
+def _read_genes(file: Location) -> pa.Table | None:
+    table = read_whole(file)
+    return table and table.select(["index", "space_group", "sites"])

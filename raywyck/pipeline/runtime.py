@@ -6,6 +6,7 @@ import secrets
 import site
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -16,14 +17,22 @@ from typing import Any
 import ray
 import ray.data
 import ray.exceptions
+from ray._private import ray_constants
 
 from raywyck.errors import RaywyckError, SettingsError
 from raywyck.pipeline import lease
 from raywyck.storage import Location
 
 _TOKEN = secrets.token_hex(32)  # Ray keeps the first token that a process reads
+_EMBEDDED = threading.Event()  # set while a Ray of our own runs, for the sessions within its own
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
-_MOST_DEATHS_WHILE_STARTING = 20  # of actors in a row; each may be a spot node taken back
+_RAY_DATA = {
+    "enable_progress_bars": False,
+    "print_on_execution_start": False,
+    "raise_original_map_exception": True,
+    "execution_no_progress_timeout_s": -1,  # spot capacity may take hours
+    "max_consecutive_actor_init_deaths": 20,  # each may be a spot node taken back
+}
 
 
 @dataclass(frozen=True)
@@ -68,7 +77,10 @@ def ray_session(cpus: int | None = None) -> Iterator[Cluster]:
     with ExitStack() as stack:
         is_embedded = not ray.is_initialized() and not os.environ.get("RAY_ADDRESS")
         if is_embedded:
+            stack.callback(_EMBEDDED.clear)
+            _EMBEDDED.set()
             home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="raywyck-")))
+            stack.enter_context(_on_loopback())
             stack.callback(ray.shutdown)
             with _environment(self_contained(home)), _without_stderr():
                 ray.init("local", num_cpus=cpus, include_dashboard=False, **_QUIET)
@@ -76,9 +88,9 @@ def ray_session(cpus: int | None = None) -> Iterator[Cluster]:
             stack.callback(ray.shutdown)
             with _environment({"RAY_BACKEND_LOG_LEVEL": "fatal"}), _without_stderr():
                 ray.init(**_QUIET)
-        _configure_ray_data()
+        stack.enter_context(_ray_data_configured())
         try:
-            yield Cluster(is_embedded)
+            yield Cluster(_EMBEDDED.is_set())
         except ray.exceptions.RayTaskError as error:
             if isinstance(error.cause, RaywyckError | OSError):  # the user needs its message, not Ray's trace
                 raise error.cause from None
@@ -87,7 +99,8 @@ def ray_session(cpus: int | None = None) -> Iterator[Cluster]:
 
 def versions() -> dict[str, str]:
     return {
-        name: version(name) for name in ("raywyck", "ray", "torch", "chgnet", "pyxtal", "pymatgen", "moyopy")
+        name: version(name)
+        for name in ("raywyck", "ray", "torch", "chgnet", "matgl", "pyxtal", "pymatgen", "moyopy")
     }
 
 
@@ -107,6 +120,7 @@ def self_contained(home: Path) -> dict[str, str]:
         "HOME": str(home),
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
+        ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "disabled",
         "RAY_BACKEND_LOG_LEVEL": "fatal",
@@ -114,6 +128,19 @@ def self_contained(home: Path) -> dict[str, str]:
         "NCCL_SOCKET_IFNAME": loopback,
         "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     }
+
+
+@contextmanager
+def _on_loopback() -> Iterator[None]:
+    """Or Ray looks up a route to a public address, and listens on the interface that it found.
+
+    Ray read its variable for this when it was imported, which in a notebook may be long before.
+    """
+    before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    try:
+        yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = before
 
 
 @contextmanager
@@ -141,12 +168,26 @@ def _without_stderr() -> Iterator[None]:
         os.close(saved)
 
 
-def _configure_ray_data() -> None:
-    context = ray.data.DataContext.get_current()
-    context.enable_progress_bars = False
-    context.print_on_execution_start = False
-    context.raise_original_map_exception = True
-    context.execution_no_progress_timeout_s = -1  # spot capacity may take hours
-    context.max_consecutive_actor_init_deaths = _MOST_DEATHS_WHILE_STARTING
-    for name in ("ray.data", "ray.train"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
+@contextmanager
+def _ray_data_configured() -> Iterator[None]:
+    """For the time being, since the Ray may be the caller's."""
+    context, loggers = (
+        ray.data.DataContext.get_current(),
+        [logging.getLogger(f"ray.{n}") for n in ("data", "train")],
+    )
+    before, levels = (
+        {name: getattr(context, name) for name in _RAY_DATA},
+        [logger.level for logger in loggers],
+    )
+
+    def apply(values: Mapping[str, Any], levels: Sequence[int]) -> None:
+        for name, value in values.items():
+            setattr(context, name, value)
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+
+    apply(_RAY_DATA, [logging.CRITICAL] * len(loggers))
+    try:
+        yield
+    finally:
+        apply(before, levels)

@@ -5,67 +5,68 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from raywyck.crystal.elements import AVOIDED, SUPPORTED, SYMBOLS, atomic_number
 from raywyck.crystal.inputs import Material, Skipped, digest_inputs, read_all, read_materials
 from raywyck.errors import InputError, SettingsError
+from raywyck.generator import constraints
 from raywyck.generator.model import Model, load_model
 from raywyck.generator.sampling import Loss, Sampler
+from raywyck.pipeline.criteria import Confirmation, Criteria
 from raywyck.pipeline.evaluate import evaluate, shard_size
-from raywyck.pipeline.propose import propose_inputs, propose_samples
-from raywyck.pipeline.reduce import Criteria, reduce
+from raywyck.pipeline.propose import Source, propose_inputs, propose_samples
+from raywyck.pipeline.reduce import reduce
 from raywyck.pipeline.run_folder import FORMAT, RunFolder, Shard
 from raywyck.pipeline.runtime import Cluster, ray_session, versions
-from raywyck.relax import chgnet
+from raywyck.pipeline.second_looks import SecondLooks
+from raywyck.pipeline.write_report import write_report
 from raywyck.relax.candidates import Effort
+from raywyck.relax.recipe import Recipe, load_recipe
 from raywyck.report.progress import busy, note
 from raywyck.settings import ScreenSettings
-from raywyck.stability.novelty import Digests, KnownSet, bundled_genes
-from raywyck.stability.reference import check_fit, load_reference
+from raywyck.stability.entries import DFT
+from raywyck.stability.novelty import KnownSet, bundled_genes
+from raywyck.stability.reference import Reference, check_fit, load_reference
 from raywyck.storage import Location, digest
 
-
-@dataclass(frozen=True)
-class _Sampling:
-    sampler: Sampler
-    dropped: Digests
+Inputs = list[Material | Skipped]
 
 
 def screen(settings: ScreenSettings) -> dict[str, Any]:
     """Write the run folder, and return its summary. All files and settings are checked before Ray starts."""
-    with busy("reading the model, the references and the inputs"):
-        model = load_model(settings.model)
-        criteria = _criteria(settings, model)
-        source, source_identity = (
-            _inputs(settings) if settings.inputs else _sampling(settings, model, criteria.known)
+    with busy("reading the model, the potential, the references and the inputs"):
+        model, recipe = load_model(settings.model), load_recipe(settings.potential, settings.weights)
+        model_digest, criteria = model.digest(), _criteria(settings, model, recipe)
+        source, identity = (
+            _inputs(settings) if settings.inputs else _sampling(settings, model, recipe, criteria.known)
         )
     effort = Effort(settings.starts, settings.max_steps, settings.seed)
+    identity |= {"model": None if settings.inputs else model_digest, "potential": recipe.name, **vars(effort)}
     run = RunFolder(Location.of(settings.out))
-    with run.claimed({**source_identity, "potential": chgnet.NAME, **vars(effort)}) as check_lease:
-        seconds, table = (
-            run.summary().get("seconds", {}),
-            run.scratch / uuid.uuid4().hex / "candidates.parquet",
-        )
+    with run.claimed(identity) as check_lease:
+        seconds, looks = run.summary().get("seconds", {}), SecondLooks.of(run, criteria)
+        table = run.scratch / uuid.uuid4().hex / "candidates.parquet"
         with ray_session(settings.cpus) as cluster:
             cluster.check_is_shared(run.root)
             with _timed(seconds, "propose"):
                 shards, lost = _propose(run, source, settings, cluster)
             n_candidates = shards[-1].end if settings.inputs else min(shards[-1].end, settings.candidates)
             with _timed(seconds, "evaluate"):
-                evaluate(run, shards, effort, settings, cluster)
+                evaluate(run, shards, recipe, effort, looks, settings, cluster)
             with _timed(seconds, "reduce"):
-                tally = reduce(run, shards, n_candidates, criteria, table, cluster)
+                tally = reduce(looks, shards, n_candidates, table, cluster)
             resources = {"cpus": cluster.count("CPU"), "gpus": cluster.count("GPU")}
+        second = criteria.confirmation
         summary = {
             "format": FORMAT,
             **tally.summary(lost),
-            "potential": chgnet.NAME,
+            "potential": recipe.name,
             "references": [reference.identity() for reference in criteria.references],
-            "model": model.digest(),
+            "confirmation": second
+            and {"potential": second.recipe.name, "reference": second.reference.identity()},
+            "model": model_digest,
             "criteria": digest(criteria.digest(), n_candidates),
             "seconds": seconds,
             "evaluation_cpu_seconds": round(tally.seconds, 1),
@@ -75,16 +76,22 @@ def screen(settings: ScreenSettings) -> dict[str, Any]:
         }
         check_lease()
         run.publish(table, summary)
+        with busy("writing the report"):
+            write_report(run.root, summary, criteria.references[0].hull)
     return summary
 
 
-def _criteria(settings: ScreenSettings, model: Model) -> Criteria:
-    references = [load_reference(name) for name in settings.reference]
+def _criteria(settings: ScreenSettings, model: Model, recipe: Recipe) -> Criteria:
+    if not settings.reference and not recipe.fits_dft:
+        raise SettingsError(f"{recipe.name} needs a --reference that `raywyck reference` built with it")
+    default = "bundled" if settings.potential == "chgnet" else "mp"
+    references = [load_reference(name) for name in settings.reference or [default]]
     for reference in references:
-        check_fit(reference, chgnet.NAME)
+        check_fit(reference, recipe.name, recipe.fits_dft)
     digests = [model.training_genes, *([bundled_genes()] if settings.bundled_known else [])]
     known = KnownSet.of(digests, read_materials(settings.known, note) if settings.known else [])
-    criteria = Criteria(references, known, settings.threshold)
+    second = _confirmation(settings.confirm, settings, references) if settings.confirm else None
+    criteria = Criteria(references, known, settings.threshold, settings.release, second)
     if len(set(criteria.hull_columns)) < len(references):
         raise SettingsError(
             "two further references have the same name, and so would their columns: rename one"
@@ -92,41 +99,52 @@ def _criteria(settings: ScreenSettings, model: Model) -> Criteria:
     return criteria
 
 
-def _inputs(settings: ScreenSettings) -> tuple[list[Material | Skipped], dict[str, Any]]:
+def _confirmation(potential: str, settings: ScreenSettings, references: list[Reference]) -> Confirmation:
+    """Unless told otherwise: on the run's first DFT reference, or else on the potential's default."""
+    recipe = load_recipe(potential, settings.weights)
+    dft = [reference for reference in references if reference.energy_source == DFT]
+    if settings.confirm_reference or not dft:
+        reference = load_reference(
+            settings.confirm_reference or ("bundled" if potential == "chgnet" else "mp")
+        )
+    else:
+        reference = dft[0]
+    check_fit(reference, recipe.name, recipe.fits_dft)
+    return Confirmation(recipe, reference)
+
+
+def _inputs(settings: ScreenSettings) -> tuple[Inputs, dict[str, Any]]:
     inputs = read_all(settings.inputs, note)
     return inputs, {"inputs": digest_inputs(inputs)}
 
 
-def _sampling(settings: ScreenSettings, model: Model, known: KnownSet) -> tuple[_Sampling, dict[str, Any]]:
+def _sampling(
+    settings: ScreenSettings, model: Model, recipe: Recipe, known: KnownSet
+) -> tuple[Source, dict[str, Any]]:
     near = [material.gene for material in read_materials(settings.near, note)] if settings.near else []
-    elements = set(map(atomic_number, settings.elements))
-    if unsupported := sorted(elements - set(SUPPORTED)):
-        raise SettingsError(f"--elements: {chgnet.NAME} has no data for {SYMBOLS[unsupported[0]]}")
-    # Giving crystals to sample around names their elements, even those that are otherwise avoided.
-    allowed = elements or set(SUPPORTED) - (AVOIDED - {z for gene in near for z in gene.elements})
+    rules = constraints.Constraints.of(settings, model, near, recipe.elements)
     dropped = np.zeros(0, np.int64) if settings.keep_known else known.all_genes
+    ranker = model.ranker if settings.rank and not settings.keep_repeats else None
     identity = {
         "inputs": None,
-        "model": model.digest(),
         **settings.model_dump(include={"keep_known", "keep_repeats"}),
+        "rank": ranker is not None,
         "known": digest(dropped.tobytes()),
-        "elements": ",".join(SYMBOLS[z] for z in sorted(elements)) or None,
+        **constraints.identity(settings),
         "near": digest([gene.digest() for gene in near]) if near else None,
         "noise": settings.noise,
     }
-    return _Sampling(Sampler(model, allowed, near, settings.noise, settings.seed), dropped), identity
+    return Source(Sampler(model, rules, near, settings.noise, settings.seed), dropped, ranker), identity
 
 
 def _propose(
-    run: RunFolder, source: _Sampling | list[Material | Skipped], settings: ScreenSettings, cluster: Cluster
+    run: RunFolder, source: Source | Inputs, settings: ScreenSettings, cluster: Cluster
 ) -> tuple[list[Shard], dict[str, Counter[str]]]:
     """The shards, and the funnel's steps up to the candidates with their losses."""
-    size = shard_size(
-        settings.candidates if isinstance(source, _Sampling) else len(source), settings, cluster
-    )
-    if not isinstance(source, _Sampling):
+    size = shard_size(settings.candidates if isinstance(source, Source) else len(source), settings, cluster)
+    if not isinstance(source, Source):
         return propose_inputs(run, source, size), {"candidates": Counter()}
-    shards, lost = propose_samples(run, source.sampler, source.dropped, settings, size, cluster)
+    shards, lost = propose_samples(run, source, settings, size, cluster)
     count = shards[-1].end if shards else 0
     if count < settings.candidates:
         shortage = (
@@ -137,7 +155,7 @@ def _propose(
                 f"{shortage} (lost: {', '.join(f'{n:,} {why}' for why, n in lost.most_common())})"
             )
         note(f"{shortage}; screening those. Raise --samples to look for more.")
-    dropped = Counter({why: n for why, n in lost.items() if why in (Loss.KNOWN, Loss.REPEAT)})
+    dropped = Counter({why: n for why, n in lost.items() if why in (Loss.KNOWN, Loss.REPEAT, Loss.OUTRANKED)})
     return shards, {"samples": Counter(), "valid": lost - dropped, "candidates": dropped}
 
 

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import ray
 import ray.train
 import ray.train.torch
@@ -19,21 +20,24 @@ from raywyck.crystal.gene import Gene
 from raywyck.crystal.inputs import read_materials
 from raywyck.errors import InputError, RaywyckError, SettingsError
 from raywyck.generator.density import fit_density
-from raywyck.generator.encoding import Encoded, encode
+from raywyck.generator.encoding import Encoded, decode, encode
 from raywyck.generator.losses import Losses, accuracies
-from raywyck.generator.model import MANIFEST, METRICS, WEIGHTS, Model, load_model
-from raywyck.generator.training import Training, split, trained_vae
+from raywyck.generator.model import MANIFEST, METRICS, RANKER, WEIGHTS, Model, load_model
+from raywyck.generator.training import Training, n_epochs, split, trained_vae
 from raywyck.generator.vae import Architecture
 from raywyck.pipeline.lease import lease
 from raywyck.pipeline.rendezvous import OneMachineConfig
 from raywyck.pipeline.runtime import Cluster, ray_session, versions
+from raywyck.pipeline.train_ranker import fit_ranker, read_lessons
 from raywyck.relax.device import dedicate_process
 from raywyck.report import progress
+from raywyck.report.curves import training_curves
 from raywyck.settings import TrainSettings
-from raywyck.stability.novelty import digests_of
+from raywyck.stability.novelty import bundled_genes, digests_of
 from raywyck.storage import Location, digest
 
 _CHECKPOINTS = ".checkpoints"
+_CURVES = "curves.png"
 _STATE, _HISTORY = "state.safetensors", "history.json"
 _N_CHECKPOINTS = 20  # over a whole training; each costs a validation pass and a report
 _LEAST_GENES = 10
@@ -57,32 +61,44 @@ def train(settings: TrainSettings) -> Metrics:
     out = Location.of(settings.out)
     _check_is_ours(out)
     with progress.busy("reading the data"):
-        given = [material.gene for material in read_materials(settings.data, progress.note)]
-    genes = _choose(given, settings)
+        materials = read_materials(settings.data, progress.note)
+        given = [material.gene for material in materials]
+        genes = _choose(given, settings)
+        lessons = read_lessons(settings, materials, genes)
     encoded = encode(genes, max(settings.n_elements or [len(gene.elements) for gene in genes]))
-    identity = settings.model_dump(exclude={"data", "out", "workers", "cpus", "device"})
+    training, validation = split(encoded, settings.seed)
+    epochs = n_epochs(settings, len(training.groups))
+    identity = settings.model_dump(exclude={"out", "workers", "cpus", "device", "preset", "energy_data"})
+    identity |= {"epochs": epochs, "energies": lessons and lessons.digest()}
     identity["data"] = digest(*(tensor.numpy().tobytes() for tensor in encoded))
     architecture = Architecture(
         encoded.numbers.shape[1], int(encoded.counts.max()), settings.latent_size, settings.width
     )
-    training, validation = split(encoded, settings.seed)
     with lease(out) as check_lease:
         if (out / MANIFEST).is_file():
             return _finished(out, identity)
         with ray_session(settings.cpus) as cluster:
             cluster.check_is_shared(out)
             state, history = _fit(settings, architecture, (training, validation), digest(identity), cluster)
-        vae = trained_vae(state, architecture).requires_grad_(False)
+            checkpoints = out / _CHECKPOINTS / digest(identity)
+            ranker = fit_ranker(lessons, settings, checkpoints, cluster) if lessons else None
+        vae = trained_vae(state, architecture).half().float().requires_grad_(False)  # as it is stored
         if not all(weights.isfinite().all() for weights in vae.parameters()):
             raise SettingsError(f"training diverged: lower --learning-rate from {settings.learning_rate}")
         progress.note("fitting the latent density")
         means, log_variances = map(torch.cat, zip(*map(vae.posterior, training.parts()), strict=True))
         density = fit_density(means, log_variances.exp(), torch.Generator().manual_seed(settings.seed))
         provenance = {"settings": identity, "versions": versions()}
-        model = Model(vae, density, digests_of(given), max(gene.n_atoms for gene in genes), provenance)
+        seen = digests_of(given)
+        if lessons:  # MP's own are known already, and would double the file
+            seen = np.union1d(seen, np.setdiff1d(digests_of(decode(lessons.genes)), bundled_genes()))
+        model = Model(vae, density, seen, max(gene.n_atoms for gene in genes), provenance, ranker)
         sizes = {"training_genes": len(training.groups), "validation_genes": len(validation.groups)}
         metrics = {**accuracies(vae, validation), **sizes, "history": history}
+        if ranker and lessons:
+            metrics["energy_model"] = {"genes": len(lessons.energies), **ranker.errors(lessons)}
         check_lease()
+        (out / _CURVES).write(training_curves(history))
         model.save(out, metrics)
         (out / _CHECKPOINTS).remove()
     return metrics
@@ -91,7 +107,7 @@ def train(settings: TrainSettings) -> Metrics:
 def _check_is_ours(out: Location) -> None:
     if (out / MANIFEST).is_file():
         return
-    allowed = {WEIGHTS, METRICS} if (out / _CHECKPOINTS).is_folder() else set()
+    allowed = {WEIGHTS, RANKER, METRICS, _CURVES} if (out / _CHECKPOINTS).is_folder() else set()
     if out.is_file() or any(file.name not in allowed for file in out.files(recursive=True)):
         raise SettingsError(f"{out} exists and is not a model folder: use a new or empty folder as --out")
 
@@ -146,7 +162,7 @@ def _fit(
         ),
     )
     shortage = partial(cluster.shortage, "GPU" if use_gpu else "CPU", workers)
-    with progress.stage("train", "epochs", settings.epochs, 0, shortage) as advance:
+    with progress.stage("train", "epochs", n_epochs(settings, len(genes[0].groups)), 0, shortage) as advance:
         stop = threading.Event()
         follower = threading.Thread(target=_follow, args=(job.epochs_done, advance, stop))
         follower.start()
@@ -179,7 +195,7 @@ def _read(checkpoint: "ray.train.Checkpoint") -> tuple[bytes, list[Metrics]]:
 
 def _work(config: dict[str, _Job]) -> None:
     job, context = config["job"], ray.train.get_context()
-    rank, n_workers, epochs = context.get_world_rank(), context.get_world_size(), job.settings.epochs
+    rank, n_workers = context.get_world_rank(), context.get_world_size()
     dedicate_process()
     torch.set_num_threads(job.threads)
     wrapping = {"broadcast_buffers": False, "gradient_as_bucket_view": True}
@@ -189,6 +205,7 @@ def _work(config: dict[str, _Job]) -> None:
         lambda vae: ray.train.torch.prepare_model(vae, parallel_strategy_kwargs=wrapping),
     )
     genes, validation = (part.to(training.device) for part in ray.get(job.genes))
+    epochs = n_epochs(job.settings, len(genes.groups))
     history: list[Metrics] = []
     if checkpoint := ray.train.get_checkpoint():
         state, history = _read(checkpoint)

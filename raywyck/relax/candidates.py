@@ -4,17 +4,23 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import torch
+
+from raywyck.crystal import mp2020
 from raywyck.crystal.crystal import Cell, Crystal
 from raywyck.crystal.elements import SUPPORTED
 from raywyck.crystal.gene import Gene
 from raywyck.crystal.symmetry import GEOMETRY_SYMPREC, find_crystal
 from raywyck.errors import InputError
-from raywyck.relax.engine import MAX_STEPS, Goal, relax
-from raywyck.relax.potential import Potential
+from raywyck.relax.engine import MAX_STEPS, Goal, Relaxed, relax
+from raywyck.relax.recipe import Recipe
 from raywyck.relax.starts import build_starts
 from raywyck.relax.status import Status
 
+Candidate = Gene | Cell | Crystal
 Starts = list[Crystal] | Status  # or why there are none
+
+_HAVE_AN_ENERGY = (Status.OK, Status.NOT_CONVERGED)
 
 
 @dataclass(frozen=True)
@@ -37,53 +43,66 @@ class Result:
 
 
 def prepare(
-    candidates: Sequence[Gene | Cell], effort: Effort, on_step: Callable[[], None] = lambda: None
+    candidates: Sequence[Candidate], effort: Effort, on_step: Callable[[], None] = lambda: None
 ) -> list[Starts]:
     """A gene gets random starts. A structure is its own one start."""
-    genes = [c for c in candidates if isinstance(c, Gene) and _is_supported(c)]
+    genes = [c for c in candidates if isinstance(c, Gene) and set(c.elements) <= set(SUPPORTED)]
     built = dict(zip(genes, build_starts(genes, effort.starts, effort.seed, on_step), strict=True))
     prepared: list[Starts] = []
     for candidate in candidates:
-        if not _is_supported(candidate):
-            prepared.append(Status.UNSUPPORTED_ELEMENT)
-        elif isinstance(candidate, Gene):
-            prepared.append(built[candidate] or Status.NOT_BUILT)
+        if not isinstance(candidate, Gene):
+            prepared.append([candidate if isinstance(candidate, Crystal) else with_own_symmetry(candidate)])
         else:
-            prepared.append([_with_own_symmetry(candidate)])
+            prepared.append(built.get(candidate, Status.UNSUPPORTED_ELEMENT) or Status.NOT_BUILT)
     return prepared
 
 
-def relax_candidates(
-    prepared: Sequence[Starts],
-    potential: Potential,
-    effort: Effort,
-    on_step: Callable[[], None] = lambda: None,
-) -> list[Result]:
-    """A candidate's result is its lowest start among those that ended well."""
-    every_start = [start for starts in prepared if isinstance(starts, list) for start in starts]
-    relaxed = iter(relax(every_start, potential, Goal(max_steps=effort.max_steps, on_step=on_step)))
-    results = []
-    for starts in prepared:
-        if isinstance(starts, Status):
-            results.append(Result(starts))
-            continue
-        own = list(itertools.islice(relaxed, len(starts)))
-        best = min(
-            own, key=lambda r: (r.status != Status.OK, r.status != Status.NOT_CONVERGED, r.energy_per_atom)
-        )
-        result = Result(best.status, starts=len(own), steps=sum(r.steps for r in own))
-        if best.status in (Status.OK, Status.NOT_CONVERGED):
-            result = replace(result, crystal=best.crystal, energy_per_atom=best.energy_per_atom)
-        results.append(result)
-    return results
-
-
-def _is_supported(candidate: Gene | Cell) -> bool:
-    return set(candidate.elements if isinstance(candidate, Gene) else candidate.numbers) <= set(SUPPORTED)
-
-
-def _with_own_symmetry(cell: Cell) -> Crystal:
+def with_own_symmetry(cell: Cell, symprec: float = GEOMETRY_SYMPREC) -> Crystal:
     try:
-        return find_crystal(cell, GEOMETRY_SYMPREC)
+        return find_crystal(cell, symprec)
     except InputError:
         return cell.without_symmetry()
+
+
+class Relaxer:
+    """A loaded potential. Its results have MP2020 exactly once, if the potential is on MP's scale."""
+
+    def __init__(self, recipe: Recipe, device: torch.device) -> None:
+        self.recipe, self.potential = recipe, recipe.make(device)
+
+    def __call__(
+        self, prepared: Sequence[Starts], effort: Effort, on_step: Callable[[], None] = lambda: None
+    ) -> list[Result]:
+        """A candidate's result is its lowest start among those that ended well."""
+        prepared = [
+            s
+            if isinstance(s, Status) or set(s[0].gene.elements) <= self.recipe.elements
+            else Status.UNSUPPORTED_ELEMENT
+            for s in prepared
+        ]
+        every_start = [start for starts in prepared if isinstance(starts, list) for start in starts]
+        relaxed = iter(relax(every_start, self.potential, Goal(max_steps=effort.max_steps, on_step=on_step)))
+        results = []
+        for starts in prepared:
+            if isinstance(starts, Status):
+                results.append(Result(starts))
+            else:
+                results.append(_best([self._corrected(r) for r in itertools.islice(relaxed, len(starts))]))
+                on_step()
+        return results
+
+    def _corrected(self, end: Relaxed) -> Relaxed:
+        if not self.recipe.needs_mp2020 or end.status not in _HAVE_AN_ENERGY:
+            return end
+        correction = mp2020.correction_per_atom(end.crystal.primitive())
+        return replace(end, energy_per_atom=end.energy_per_atom + correction)
+
+
+def _best(ends: list[Relaxed]) -> Result:
+    best = min(
+        ends, key=lambda r: (r.status != Status.OK, r.status != Status.NOT_CONVERGED, r.energy_per_atom)
+    )
+    result = Result(best.status, starts=len(ends), steps=sum(r.steps for r in ends))
+    if best.status in _HAVE_AN_ENERGY:
+        return replace(result, crystal=best.crystal, energy_per_atom=best.energy_per_atom)
+    return result

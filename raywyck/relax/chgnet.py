@@ -57,6 +57,7 @@ _MakeBlock = Callable[[BlockWeights], Block]
 class CHGNet:
     cutoff = 6.0
     bond_cutoff = 3.0
+    needs_triplets = True
     can_fuse = True
 
     def __init__(self, device: torch.device, allow_compiled: bool = True) -> None:

@@ -15,7 +15,7 @@ from raywyck.relax.batch import N_STRAINS, Batch, unpack
 from raywyck.relax.device import edge_budget
 from raywyck.relax.distances import clearance, has_isolated_atom
 from raywyck.relax.optimiser import Search
-from raywyck.relax.potential import Potential, evaluate
+from raywyck.relax.potential import AnyPotential, CellPotential, evaluate
 from raywyck.relax.springs import spring_hessian
 from raywyck.relax.status import Status
 
@@ -26,6 +26,7 @@ _LEAST_VOLUME, _MOST_VOLUME = 2.5, 400.0  # A^3 per atom; diamond has 5.7, and M
 _SHORTEST_PERIOD = 0.6  # A
 _AGAINST_A_WALL, _STUCK = 1e-2, 1e-5  # trust radii, in A, at which a search is given up
 _HESSIAN_ENTRIES_PER_EDGE = 100  # that take about as much time and memory
+_CELL_EDGE_COST = 4  # matgl keeps far more of each edge than our own networks do
 _STATUSES = list(Status)
 _RUNNING = -1
 
@@ -58,7 +59,7 @@ class Outcome:
     clearance: Tensor
 
 
-def step(batch: Batch, search: Search, potential: Potential, goal: Goal) -> Outcome:
+def step(batch: Batch, search: Search, potential: AnyPotential, goal: Goal) -> Outcome:
     """One evaluation for every crystal. The number of tensor operations does not depend on the batch."""
     trial = batch.moved(search.step)
     found = evaluate(trial, potential)
@@ -98,7 +99,7 @@ def step(batch: Batch, search: Search, potential: Potential, goal: Goal) -> Outc
 
 
 def relax(
-    starts: Sequence[Crystal], potential: Potential, goal: Goal | None = None, budget: float | None = None
+    starts: Sequence[Crystal], potential: AnyPotential, goal: Goal | None = None, budget: float | None = None
 ) -> list[Relaxed]:
     """Relax each start within its space group. A start that fails gets a status and harms no other."""
     faults = [_fault(start) for start in starts]
@@ -123,7 +124,7 @@ def _fault(start: Crystal) -> Status | None:
 class _Pool:
     """All the starts on the device, each at its best point so far, and the queue of those that wait."""
 
-    def __init__(self, starts: Sequence[Crystal], potential: Potential, goal: Goal, budget: float) -> None:
+    def __init__(self, starts: Sequence[Crystal], potential: AnyPotential, goal: Goal, budget: float) -> None:
         self.starts, self.potential, self.goal, self.budget = starts, potential, goal, budget
         self.crystals = Batch.pack(starts, potential.device)
         self.edges = _estimated_edges(self.crystals, starts, potential)
@@ -208,9 +209,13 @@ class _Pool:
         self.clearance[members] = torch.where(outcome.moved, outcome.clearance, self.clearance[members])
 
 
-def _estimated_edges(batch: Batch, starts: Sequence[Crystal], potential: Potential) -> Tensor:
+def _estimated_edges(batch: Batch, starts: Sequence[Crystal], potential: AnyPotential) -> Tensor:
     """Roughly the classes of edges and triplets of each crystal."""
     orders = batch.lattice.new_tensor([len(group(start.gene.space_group).rotations) for start in starts])
     density = 4 / 3 * math.pi * batch.n_atoms / batch.volumes
-    per_atom = density * potential.cutoff**3 + (density * potential.bond_cutoff**3) ** 2
+    per_atom = (
+        density * potential.cutoff**3 + potential.needs_triplets * (density * potential.bond_cutoff**3) ** 2
+    )
+    if isinstance(potential, CellPotential):
+        return _CELL_EDGE_COST * batch.n_atoms * per_atom
     return (batch.n_atoms / orders + 0.1 * batch.sizes[:, 0]) * per_atom

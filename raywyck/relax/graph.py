@@ -34,8 +34,8 @@ class Graph:
     vectors: Tensor  # (edges, 3) from the centre to the neighbour
     centres: Tensor  # (edges,) sites
     atoms: Tensor  # (edges,) the neighbour's index into the batch's flattened (n, a)
+    far_ends: Tensor  # (edges,) the neighbour's site
 
-    neighbours: Tensor  # (classes,) sites
     class_sizes: Tensor  # (classes,)
     class_lengths: Tensor  # (classes,)
     reverses: Tensor  # (bond classes,) the class of the same bond seen from its other end
@@ -47,7 +47,11 @@ class Graph:
 
     @property
     def n_classes(self) -> int:
-        return len(self.neighbours)
+        return len(self.class_sizes)
+
+    @property
+    def neighbours(self) -> Tensor:
+        return self.far_ends[: self.n_classes]
 
     @property
     def class_centres(self) -> Tensor:
@@ -58,13 +62,15 @@ class Graph:
         return len(self.reverses)
 
 
-def build_graph(batch: Batch, cutoff: float, bond_cutoff: float) -> Graph:
+def build_graph(batch: Batch, cutoff: float, bond_cutoff: float, with_triplets: bool) -> Graph:
     n_sites_padded, n_atoms_padded = batch.numbers.shape[1], batch.positions.shape[1]
     site_slots = batch.numbers.flatten().nonzero()[:, 0]
     site_crystals = site_slots // n_sites_padded
     probes = batch.probes.flatten(0, 1).index_select(0, site_slots)
 
-    centres, atoms, vectors, squared = _neighbours(batch, site_crystals, site_slots % n_sites_padded, cutoff)
+    centres, atoms, vectors, squared = neighbour_list(
+        batch, site_crystals, site_slots % n_sites_padded, cutoff
+    )
     projections, rows = _project(vectors, centres, probes)
     largest = projections.amax(dim=1)[rows]
     stands = largest <= projections[:, 0][rows] + _EQUAL
@@ -78,7 +84,7 @@ def build_graph(batch: Batch, cutoff: float, bond_cutoff: float) -> Graph:
     fixed_by = projections.index_select(0, rows[classes]) >= (largest[classes] - _EQUAL)[:, None]
     n_fixing = fixed_by.sum(dim=1, dtype=torch.uint8)
     first_sites = batch.sizes[:, 0].cumsum(0) - batch.sizes[:, 0]
-    neighbours = batch.atom_sites.flatten()[atoms[classes]] + first_sites[atoms[classes] // n_atoms_padded]
+    far_ends = batch.atom_sites.flatten()[atoms[edges]] + first_sites[atoms[edges] // n_atoms_padded]
 
     # A class is known by its site and its largest projection, so the nearest such key finds it.
     spacing = 4 * bond_cutoff
@@ -88,14 +94,14 @@ def build_graph(batch: Batch, cutoff: float, bond_cutoff: float) -> Graph:
     def class_of(sites: Tensor, largest_projections: Tensor) -> Tensor:
         return by_key[torch.bucketize(largest_projections + spacing * sites.double(), midpoints)]
 
-    far_ends = neighbours[: len(bond_classes)]
+    bond_ends = far_ends[: len(bond_classes)]
     backwards = -vectors[bond_classes, None] @ batch.atom_rotations.flatten(0, 1)[atoms[bond_classes]]
-    reverses = class_of(far_ends, (backwards @ probes.index_select(0, far_ends))[:, 0].amax(dim=1))
+    reverses = class_of(bond_ends, (backwards @ probes.index_select(0, bond_ends))[:, 0].amax(dim=1))
 
     # Partners of a bond fall into classes in the same way, under the operations that fix that bond.
     bonds = is_bond.nonzero()[:, 0]
     n_bonds = torch.bincount(centres[bonds], minlength=len(site_slots))
-    first, rank = expand(n_bonds[centres[bond_classes]])
+    first, rank = expand(n_bonds[centres[bond_classes]] * with_triplets)
     partners = bonds[(n_bonds.cumsum(0) - n_bonds)[centres[bond_classes]][first] + rank]
     gains = projections.index_select(0, rows[partners])
     gains = (gains - gains[:, :1]).masked_fill_(~fixed_by.index_select(0, first), -1)
@@ -113,7 +119,7 @@ def build_graph(batch: Batch, cutoff: float, bond_cutoff: float) -> Graph:
         vectors=vectors.index_select(0, edges),
         centres=centres[edges],
         atoms=atoms[edges],
-        neighbours=neighbours,
+        far_ends=far_ends,
         class_sizes=N_PROBES / n_fixing,
         class_lengths=squared[classes].sqrt(),
         reverses=reverses,
@@ -131,8 +137,8 @@ def expand(counts: Tensor) -> tuple[Tensor, Tensor]:
     return owners, torch.arange(len(owners), device=counts.device) - (counts.cumsum(0) - counts)[owners]
 
 
-def _neighbours(batch: Batch, crystals: Tensor, own_atoms: Tensor, cutoff: float) -> tuple[Tensor, ...]:
-    """Centre, atom, vector and squared length of every neighbour of every site, ordered by site.
+def neighbour_list(batch: Batch, crystals: Tensor, own_atoms: Tensor, cutoff: float) -> tuple[Tensor, ...]:
+    """Centre, atom, vector and squared length of every neighbour of the given atoms, in their order.
 
     For each pair of a site and an atom, the images within reach lie on lines along the shortest lattice
     vector. Each line meets the sphere in an interval, so only true neighbours are ever listed.

@@ -10,12 +10,11 @@ from contextlib import contextmanager
 
 import psutil
 
-from raywyck.crystal.crystal import Cell
 from raywyck.crystal.gene import Gene
 from raywyck.errors import RaywyckError
-from raywyck.relax.candidates import Effort, Result, prepare, relax_candidates
-from raywyck.relax.chgnet import CHGNet
+from raywyck.relax.candidates import Candidate, Effort, Relaxer, Result, prepare
 from raywyck.relax.device import best_device, dedicate_process
+from raywyck.relax.recipe import Recipe
 from raywyck.relax.status import Status
 
 _MEMORY_SHARE = 0.7  # of what is free, for one child
@@ -36,23 +35,24 @@ def watchdog(seconds: float) -> Iterator[Callable[[], None]]:
 
 
 def evaluate_apart(
-    candidates: Sequence[Gene | Cell], effort: Effort, hang_seconds: float, use_gpu: bool
+    candidates: Sequence[Candidate], recipe: Recipe, effort: Effort, hang_seconds: float, use_gpu: bool
 ) -> list[Result]:
     """Build and relax in a child process, halving each group that fails.
 
     All of them are tried together first. So a shard that merely lost its node gets its usual results.
     """
-    child = _Child(effort, hang_seconds, use_gpu)
+    child = _Child(recipe, effort, hang_seconds, use_gpu)
+    simple = Gene.of(225, [(3 if 3 in recipe.elements else min(recipe.elements), "a")])
 
-    def bisect(group: Sequence[Gene | Cell]) -> list[Result]:
+    def bisect(group: Sequence[Candidate]) -> list[Result]:
         found = child.run(group)
         if not isinstance(found, str):
             return found
         if len(group) > 1:
             return bisect(group[: len(group) // 2]) + bisect(group[len(group) // 2 :])
-        # Blame the candidate only if rock salt works, and it then fails again.
-        if isinstance(fault := child.run([Gene.parse(225, "Na:4a Cl:4b")]), str):
-            raise RaywyckError(f"a worker cannot relax even rock salt: {fault}")
+        # Blame the candidate only if a simple crystal works, and it then fails again.
+        if isinstance(fault := child.run([simple]), str):
+            raise RaywyckError(f"a worker cannot relax even {simple.formula}: {fault}")
         found = child.run(group)
         return [Result(Status.CRASHED, detail=found)] if isinstance(found, str) else found
 
@@ -63,11 +63,11 @@ def evaluate_apart(
 
 
 class _Child:
-    def __init__(self, effort: Effort, hang_seconds: float, use_gpu: bool) -> None:
-        self._arguments = effort, hang_seconds, use_gpu
+    def __init__(self, recipe: Recipe, effort: Effort, hang_seconds: float, use_gpu: bool) -> None:
+        self._arguments = recipe, effort, hang_seconds, use_gpu
         self._process: ProcessPoolExecutor | None = None
 
-    def run(self, candidates: Sequence[Gene | Cell]) -> list[Result] | str:
+    def run(self, candidates: Sequence[Candidate]) -> list[Result] | str:
         """The results, or what went wrong."""
         self._process = self._process or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         error = (future := self._process.submit(_evaluate, candidates, *self._arguments)).exception()
@@ -83,13 +83,13 @@ class _Child:
 
 
 def _evaluate(
-    candidates: Sequence[Gene | Cell], effort: Effort, hang_seconds: float, use_gpu: bool
+    candidates: Sequence[Candidate], recipe: Recipe, effort: Effort, hang_seconds: float, use_gpu: bool
 ) -> list[Result]:
     dedicate_process()
-    potential = CHGNet(best_device(use_gpu))
-    if sys.platform == "linux" and potential.device.type == "cpu":
+    relaxer = Relaxer(recipe, best_device(use_gpu))
+    if sys.platform == "linux" and relaxer.potential.device.type == "cpu":
         # Fail here, before the machine runs short and Ray ends the parent instead.
         most = psutil.Process().memory_info().vms + int(_MEMORY_SHARE * psutil.virtual_memory().available)
         psutil.Process().rlimit(psutil.RLIMIT_AS, (most, psutil.Process().rlimit(psutil.RLIMIT_AS)[1]))
     with watchdog(hang_seconds) as feed:
-        return relax_candidates(prepare(candidates, effort, feed), potential, effort, feed)
+        return relaxer(prepare(candidates, effort, feed), effort, feed)

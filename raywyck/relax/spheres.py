@@ -55,6 +55,7 @@ class SoftSpheres:
     device = torch.device("cpu")
     cutoff = 4.5
     bond_cutoff = 0.0
+    needs_triplets = False
     can_fuse = False
 
     def __init__(self) -> None:

@@ -6,10 +6,13 @@ from typing import Any
 
 import pyarrow as pa
 
+from raywyck.report.results import best_first
+
 THRESHOLDS = (0.08, 0.1, 0.5)  # the paper's, in eV/atom
 
 _N_BEST = 10
 _SHOWN = ["id", "formula", "e_above_hull", "relaxed_space_group", "relaxed_sites"]
+_DOUBTS = ["e_above_run_hull", "missing_binaries", "confirmed", "release"]
 
 
 class Tally:
@@ -21,15 +24,30 @@ class Tally:
             step: Counter() for step in ("relaxed", "stable", "unique", "hits")
         }
         self.under = dict.fromkeys(THRESHOLDS, 0)
-        self.best: list[dict[str, Any]] = []
+        self.of_hits = dict.fromkeys(
+            ("stable_on_run_hull", "missing_binaries", "confirmed", "new_formula", "charge_balanced"), 0
+        )
+        self.releases: Counter[str] = Counter()
+        self._best: list[pa.Table] = []
 
     def add(self, table: pa.Table) -> None:
-        for row in table.select([*_SHOWN, "status", "suspect", "unique", "hit", "seconds"]).to_pylist():
+        counted = [
+            "status",
+            "suspect",
+            "unique",
+            "hit",
+            "seconds",
+            "new_formula",
+            "charge_balanced",
+        ]
+        for row in table.select([*_SHOWN, *_DOUBTS, *counted]).to_pylist():
             self.candidates += 1
             self.seconds += row["seconds"]
             if row["status"] != "ok":
                 self.lost["relaxed"][row["status"]] += 1
                 continue
+            if row["release"]:
+                self.releases[row["release"]] += 1
             for threshold in THRESHOLDS:
                 self.under[threshold] += row["e_above_hull"] < threshold
             if row["suspect"] or row["e_above_hull"] >= self.threshold:
@@ -39,8 +57,11 @@ class Tally:
             elif not row["hit"]:
                 self.lost["hits"]["known_once_relaxed"] += 1
             else:
-                self.best.append({name: row[name] for name in _SHOWN})
-        self.best = sorted(self.best, key=lambda hit: hit["e_above_hull"])[:_N_BEST]
+                row["stable_on_run_hull"] = row["e_above_run_hull"] < self.threshold
+                for name in self.of_hits:
+                    self.of_hits[name] += bool(row[name])
+        hits = table.select([*_SHOWN, *_DOUBTS, "hit", "suspect"]).filter(table["hit"])
+        self._best = [best_first(pa.concat_tables([*self._best, hits]))[:_N_BEST]]
 
     def summary(self, lost_samples: Mapping[str, Mapping[str, int]]) -> dict[str, Any]:
         """`lost_samples` has the steps up to `candidates`, each with its losses by reason."""
@@ -53,7 +74,9 @@ class Tally:
             "candidates": self.candidates,
             "hits": count,
             "suspect": self.lost["stable"]["suspect"],
+            "of_the_hits": self.of_hits,
+            "release": dict(self.releases.most_common()),
             "funnel": funnel,
             "under_threshold": {str(threshold): count for threshold, count in self.under.items()},
-            "best_hits": self.best,
+            "best_hits": self._best[0].select([*_SHOWN, *_DOUBTS]).to_pylist(),
         }

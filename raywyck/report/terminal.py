@@ -24,10 +24,19 @@ def show_summary(summary: dict[str, Any]) -> None:
             group = str(hit["relaxed_space_group"])
             hits.add_row(hit["id"], hit["formula"], f"{hit['e_above_hull']:.3f}", group, hit["relaxed_sites"])
         console.print("", hits)
+        of_hits = summary["of_the_hits"]
+        doubts = [
+            f"{of_hits['stable_on_run_hull']:,} stay under the threshold on the run's own hull",
+            f"{of_hits['missing_binaries']:,} lie in systems whose binaries the reference lacks",
+        ]
+        if summary["confirmation"]:
+            doubts.append(f"{of_hits['confirmed']:,} are confirmed by {summary['confirmation']['potential']}")
+        console.print(f"\nOf the {summary['hits']:,} hits, {'; '.join(doubts)}.")
     if summary["suspect"]:
         console.print(
             f"\n{summary['suspect']:,} suspect: so far below the hull that the reference may lack a phase."
         )
     console.print(
-        f"\nResults: {summary['settings']['out']}/candidates.parquet and summary.json", soft_wrap=True
+        f"\nOpen {summary['settings']['out']}/report.html. Every row is in candidates.parquet, beside it.",
+        soft_wrap=True,
     )

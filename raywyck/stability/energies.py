@@ -2,12 +2,15 @@
 
 import math
 import re
+from collections.abc import Callable
 
 from raywyck.crystal.elements import atomic_number
 from raywyck.crystal.tables import Row, Table, read_table
 from raywyck.errors import InputError
 from raywyck.stability.hull import Amounts, Phase
 from raywyck.storage import Location
+
+ENERGY_COLUMNS = ("energy_per_atom", "formation_energy_per_atom")
 
 _TERM = re.compile(r"([A-Z][a-z]?)(\d+(?:\.\d+)?)?\s*")
 _SUBSCRIPTS = str.maketrans("₀₁₂₃₄₅₆₇₈₉", "0123456789")
@@ -19,6 +22,21 @@ def read_energy_table(file: Location) -> Table:
 
 def read_phase(table: Table, row: Row) -> Phase:
     return parse_formula(table.cell(row, "formula")), _parse_energy(table.cell(row, "energy_per_atom"))
+
+
+def energies_by_id(table: Table, on_skip: Callable[[str], None]) -> dict[str, float]:
+    """From the first of `ENERGY_COLUMNS` that the table has."""
+    column = next(name for name in ENERGY_COLUMNS if table.column(name) is not None)
+    energies: dict[str, float] = {}
+    for name, row in zip(table.ids(), table.rows, strict=True):
+        try:
+            energy = _parse_energy(table.cell(row, column))
+        except InputError as error:
+            on_skip(f"skipped {name} ({table.file}, line {row.line}): {error}")
+            continue
+        if energies.setdefault(name, energy) != energy:
+            raise InputError(f"{table.file}, line {row.line}: {name} has a second, different energy")
+    return energies
 
 
 def parse_formula(formula: str) -> Amounts:

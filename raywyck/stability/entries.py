@@ -2,24 +2,19 @@
 
 import json
 import math
-import warnings
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from monty.json import MontyDecoder
+
+from raywyck.crystal import mp2020
 from raywyck.crystal.elements import atomic_number
 from raywyck.errors import InputError
 from raywyck.stability.hull import Phase
 from raywyck.storage import Location
 
-if TYPE_CHECKING:
-    from pymatgen.analysis.compatibility import MaterialsProject2020Compatibility
-
 DFT = "dft-mp2020"  # GGA and GGA+U with the MP2020 corrections
 
 _GGA = {"GGA", "GGA+U"}
-_CORRECTED_ANIONS = {
-    atomic_number(s) for s in ("H", "N", "O", "F", "Si", "S", "Cl", "Se", "Br", "Sb", "Te", "I")
-}
 
 Entry = dict[str, Any]
 
@@ -56,29 +51,9 @@ def _phase(entry: Entry, is_gga: bool) -> Phase:
         z = atomic_number(species.rstrip("0123456789.+-"))
         amounts[z] = amounts.get(z, 0) + amount
     correction = entry["correction"]
-    if is_gga and not correction and len(amounts) > 1 and _CORRECTED_ANIONS & amounts.keys():
-        correction = _mp2020_correction(entry)
+    if is_gga and not correction and len(amounts) > 1 and mp2020.ANIONS & amounts.keys():
+        correction = mp2020.entry_correction(MontyDecoder().process_decoded(entry))
     energy = (entry["energy"] + correction) / sum(amounts.values())
     if not math.isfinite(energy):
         raise InputError("the energy is not a number")
     return amounts, energy
-
-
-def _mp2020_correction(entry: Entry) -> float:
-    from monty.json import MontyDecoder
-    from pymatgen.analysis.compatibility import CompatibilityError
-
-    try:
-        with warnings.catch_warnings(action="ignore"):  # about each guess of oxidation states
-            return sum(
-                step.value for step in _mp2020().get_adjustments(MontyDecoder().process_decoded(entry))
-            )
-    except CompatibilityError as error:
-        raise InputError(f"it is uncorrected, and MP2020 does not fit it ({error})") from error
-
-
-@cache
-def _mp2020() -> "MaterialsProject2020Compatibility":
-    from pymatgen.analysis.compatibility import MaterialsProject2020Compatibility  # slow, and seldom needed
-
-    return MaterialsProject2020Compatibility(check_potcar=False)

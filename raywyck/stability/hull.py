@@ -2,7 +2,8 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 from scipy.optimize import linprog
@@ -48,6 +49,16 @@ class Hull:
             for *fractions, energy in self._table(system).tolist()
         }
 
+    @cached_property
+    def in_binaries(self) -> set[int]:
+        """The elements that are in a binary phase."""
+        return {z for system in self._spans if len(system) == 2 for z in system}
+
+    def richest(self, element: int, other: int) -> float:
+        """The largest fraction of `element` in a binary phase with `other`; 0 if there is none."""
+        system = (min(element, other), max(element, other))
+        return self._table(system)[:, system.index(element)].max() if system in self._spans else 0.0
+
     def gap(self, amounts: Amounts) -> str | None:
         """Why the hull does not span this chemical system, if it does not."""
         missing = [SYMBOLS[z] for z in amounts if (z,) not in self._spans]
@@ -57,13 +68,17 @@ class Hull:
         """In eV/atom, negative below the hull. None where there is a `gap`."""
         spanned = [i for i, (amounts, _) in enumerate(phases) if not self.gap(amounts)]
         found: list[float | None] = [None] * len(phases)
-        for first in range(0, len(spanned), _AT_ONCE):
-            chosen = spanned[first : first + _AT_ONCE]
-            for i, energy in zip(chosen, self._lowest_mixtures([phases[i][0] for i in chosen]), strict=True):
-                found[i] = phases[i][1] - energy
+        for i, (rivals, shares) in zip(spanned, self.mixtures([phases[i][0] for i in spanned]), strict=True):
+            found[i] = phases[i][1] - float(shares @ rivals[:, -1])
         return found
 
-    def _lowest_mixtures(self, targets: list[Amounts]) -> list[float]:
+    def mixtures(self, targets: Sequence[Amounts]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each target that has no `gap`: its system's phases, as `_phases_within` gives them, and each
+        one's share of the atoms in the lowest mixture."""
+        for first in range(0, len(targets), _AT_ONCE):
+            yield from self._lowest_mixtures(targets[first : first + _AT_ONCE])
+
+    def _lowest_mixtures(self, targets: Sequence[Amounts]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """One linear program for them all, with a block for each, since setting one up costs most."""
         blocks, fractions = [], list[float]()
         for amounts in targets:
@@ -73,12 +88,11 @@ class Hull:
         energies = np.concatenate([block[:, -1] for block in blocks])
         mixing = block_diag([block[:, :-1].T for block in blocks], format="csc")
         solution = linprog(energies, A_eq=mixing, b_eq=fractions, method="highs-ds", options=_SOLVER)
-        firsts = np.cumsum([0, *map(len, blocks[:-1])])
-        return np.add.reduceat(solution.x * energies, firsts).tolist()
+        return zip(blocks, np.split(solution.x, np.cumsum([*map(len, blocks[:-1])], dtype=int)), strict=True)
 
     def _phases_within(self, elements: tuple[int, ...]) -> np.ndarray:
         """A row for each phase of the chemical system: its fractions of these elements, and its energy."""
-        tables = [(system, self._table(system)) for system in self._subsystems(elements)]
+        tables = [(system, self._table(system)) for system in self.subsystems(elements)]
         phases, row = np.zeros((sum(len(table) for _, table in tables), len(elements) + 1)), 0
         for system, table in tables:
             phases[row : row + len(table), [*map(elements.index, system), -1]] = table
@@ -89,7 +103,8 @@ class Hull:
         """A row for each phase of exactly these elements: their fractions, and the energy."""
         return self._values[slice(*self._spans[system])].reshape(-1, len(system) + 1)
 
-    def _subsystems(self, elements: tuple[int, ...]) -> list[tuple[int, ...]]:
+    def subsystems(self, elements: tuple[int, ...]) -> list[tuple[int, ...]]:
+        """Those that have a phase. `elements` are in ascending order."""
         if 2 ** len(elements) > len(self._spans):
             return list(filter(set(elements).issuperset, self._spans))
         subsets = (s for size in range(len(elements)) for s in itertools.combinations(elements, size + 1))

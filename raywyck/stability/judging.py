@@ -21,12 +21,17 @@ class Verdict:
     cif: str
 
 
+def found_gene(crystal: Crystal) -> Gene:
+    try:
+        return find_gene(crystal.primitive())
+    except InputError:  # then all that is known is the symmetry that it was relaxed in
+        return crystal.gene.canonical()
+
+
 def judge(crystal: Crystal, known: KnownSet) -> Verdict:
-    cell = crystal.primitive()
-    gene = relaxed_in = crystal.gene.canonical()
-    with suppress(InputError):  # then all that is known is the symmetry that it was relaxed in
-        gene = find_gene(cell)
-        # The file must hold the geometry that has this energy, so it takes on no more symmetry than is there.
-        if gene != relaxed_in:
+    cell, gene = crystal.primitive(), found_gene(crystal)
+    # The file must hold the geometry that has this energy, so it takes on no more symmetry than is there.
+    if gene != crystal.gene.canonical():
+        with suppress(InputError):
             crystal = find_crystal(cell, GEOMETRY_SYMPREC)
     return Verdict(gene, known.is_novel(gene, cell), write_cif(crystal))

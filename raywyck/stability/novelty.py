@@ -28,6 +28,8 @@ _SAME_ENERGY = 0.005  # eV/atom; above the threshold, only results this close ar
 
 @dataclass(frozen=True)
 class KnownSet:
+    """Sets of digests hold those of genes and those of their formulas."""
+
     genes: Digests  # known as genes: any crystal that has one is known
     structures: dict[str, list[Cell]]  # known as structures, by formula: only a match is known
     all_genes: Digests  # of both kinds, for dropping samples before they are built
@@ -43,10 +45,13 @@ class KnownSet:
 
     def is_novel(self, gene: Gene, cell: Cell) -> bool:
         """`gene` is the one found on `cell`."""
-        if contains(self.genes, digests_of([gene]))[0]:
+        if contains(self.genes, np.array(gene.digest())):
             return False
         rivals = self.structures.get(gene.formula, [])
         return not any(_matcher().fit(cell.to_pymatgen(), rival.to_pymatgen()) for rival in rivals)
+
+    def is_new_formula(self, gene: Gene) -> bool:
+        return not contains(self.all_genes, np.array(gene.formula_digest()))
 
     def digest(self) -> str:
         cells = (cell for cells in self.structures.values() for cell in cells)
@@ -54,7 +59,9 @@ class KnownSet:
 
 
 def digests_of(genes: Iterable[Gene]) -> Digests:
-    return np.unique(np.array([gene.digest() for gene in genes], np.int64))
+    return np.unique(
+        np.array([d for gene in genes for d in (gene.digest(), gene.formula_digest())], np.int64)
+    )
 
 
 def contains(digests: Digests, wanted: NDArray[np.int64]) -> NDArray[np.bool_]:

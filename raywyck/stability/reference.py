@@ -53,14 +53,14 @@ def load_reference(name: str) -> Reference:
     return Reference(name, source, digest(file.read()), len(phases), Hull(phases))
 
 
-def check_fit(reference: Reference, potential: str) -> None:
-    """Refuse a reference that is not on the energy scale of `potential`, which gives MP2020 energies."""
+def check_fit(reference: Reference, potential: str, fits_dft: bool) -> None:
+    """Refuse a reference that is not on the energy scale of `potential`."""
     if reference.energy_source == potential:
         return
-    if reference.energy_source != DFT:
+    if reference.energy_source != DFT or not fits_dft:
         raise SettingsError(
             f"{reference.name} holds energies from {reference.energy_source}, which do not fit {potential}: "
-            f"use {DFT} energies, or build a reference with `raywyck reference`"
+            f"{f'use {DFT} energies, or ' if fits_dft else ''}build a reference with `raywyck reference`"
         )
     ours, theirs = load_reference("bundled").hull.phases(), reference.hull.phases()
     apart = [abs(ours[key] - theirs[key]) > _OTHER_SCALE for key in ours.keys() & theirs.keys()]

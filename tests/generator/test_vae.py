@@ -5,7 +5,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raywyck.crystal.elements import AVOIDED, SUPPORTED
 from raywyck.crystal.gene import Gene
 from raywyck.crystal.groups import LETTERS, group
 from raywyck.errors import InputError
@@ -13,7 +12,6 @@ from raywyck.generator.density import fit_density
 from raywyck.generator.encoding import decode, element_features, encode
 from raywyck.generator.losses import Losses, accuracies, losses
 from raywyck.generator.model import load_model
-from raywyck.generator.sampling import Loss, Sampler
 from raywyck.generator.training import Training, split
 from raywyck.generator.vae import Architecture, PaddedVAE
 from raywyck.settings import TrainSettings
@@ -31,11 +29,6 @@ GENES = [
         (225, "Cs:8c Na:4a Y:4b Cl:24e"),
     ]
 ]
-
-
-@pytest.fixture(scope="module")
-def model():
-    return load_model("bundled")
 
 
 @st.composite
@@ -86,8 +79,8 @@ def test_even_an_untrained_decoder_uses_only_the_groups_letters():
         )
 
 
-def training(epochs):
-    return Training(SMALL, TrainSettings(data="-", out="-", epochs=epochs), lambda vae: vae)
+def training(epochs, **options):
+    return Training(SMALL, TrainSettings(data="-", out="-", epochs=epochs, **options), lambda vae: vae)
 
 
 def test_one_model_learns_genes_of_one_to_four_elements():
@@ -99,8 +92,9 @@ def test_one_model_learns_genes_of_one_to_four_elements():
     assert set(accuracies(run.vae, encoded).values()) == {1}
 
 
-def test_a_restored_training_takes_the_same_steps():
-    first, second, encoded = training(4), training(4), encode(GENES, 4)
+@pytest.mark.parametrize("preset", [None, "paper"])
+def test_a_restored_training_takes_the_same_steps(preset):
+    first, second, encoded = training(4, preset=preset), training(4, preset=preset), encode(GENES, 4)
     first.run_epoch(encoded, 0, 1)
     second.restore(first.save())
     for run in (first, second):
@@ -114,6 +108,18 @@ def test_the_split_is_80_to_20_and_shares_nothing():
     assert [len(part) for part in parts] == [40, 10] and not parts[0] & parts[1]
 
 
+def test_padded_and_unpadded_models_hold_out_the_same_genes():
+    unary, binary = ([Gene.of(1, [(z, "a"), *more]) for z in range(2, 42)] for more in ([], [(1, "a")]))
+    apart = [gene for genes in (unary, binary) for gene in decode(split(encode(genes, 2), 3)[1])]
+    assert decode(split(encode(binary + unary, 2), 3)[1]) == apart
+
+
+def test_the_papers_preset_yields_to_given_settings():
+    settings = TrainSettings.load(None, {"data": "-", "out": "-", "preset": "paper", "batch_size": 8})
+    assert (settings.optimiser, settings.learning_rate, settings.epochs) == ("rmsprop", 2e-4, 1000)
+    assert settings.batch_size == 8
+
+
 def test_the_density_follows_the_latents():
     generator = torch.Generator().manual_seed(0)
     latents = torch.randn(400, 2, generator=generator) * 0.1 + torch.tensor(
@@ -124,27 +130,10 @@ def test_the_density_follows_the_latents():
     assert ((samples[:, 0].abs() - 5).abs() < 0.5).float().mean() > 0.99
 
 
-def test_samples_are_seeded_canonical_and_within_bounds(model):
-    allowed = set(SUPPORTED) - AVOIDED
-    samples = Sampler(model, allowed, [], 0, seed=1).sample(0)
-    valid = [sample for sample in samples if isinstance(sample, Gene)]
-    assert len(valid) > len(samples) / 2 and Loss.FIXED_SITE_TWICE in samples
-    assert {len(gene.elements) for gene in valid} >= {2, 3, 4}
-    assert all(g == g.canonical() and set(g.elements) <= allowed and g.n_atoms <= 20 for g in valid)
-    assert samples == Sampler(model, allowed, [], 0, seed=1).sample(0)
-    assert samples != Sampler(model, allowed, [], 0, seed=0).sample(1)
-
-
-def test_noise_moves_samples_away_from_the_given_crystal(model):
-    still, noisy = (Sampler(model, SUPPORTED, [GENES[3]], noise, 0).sample(0) for noise in (0, 0.7))
-    assert set(still) == {GENES[3]}
-    assert 0 < noisy.count(GENES[3]) < len(noisy) / 2
-
-
 def test_a_model_folder_round_trips_and_damage_is_named(model, tmp_path):
     dataclasses.replace(model, max_atoms=7).save(Location.of(tmp_path), {})
     loaded = load_model(str(tmp_path))
-    assert loaded.weights() == model.weights() and loaded.max_atoms == 7
+    assert dataclasses.replace(loaded, max_atoms=20).digest() == model.digest() and loaded.max_atoms == 7
     (tmp_path / "weights.safetensors").write_bytes(model.weights()[:1000])
     with pytest.raises(InputError, match="damaged"):
         load_model(str(tmp_path))

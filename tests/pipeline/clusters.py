@@ -62,7 +62,7 @@ def quiet_environment():
     ) as home:  # a short path
         environment = self_contained(Path(home)) | {"RAY_TMPDIR": home, "RAY_AUTH_MODE": "token"}
         del environment["RAY_BACKEND_LOG_LEVEL"]
-        yield environment | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        yield environment
 
 
 @contextmanager

@@ -102,7 +102,13 @@ def test_the_autoscaler_takes_a_gpu_pool_from_zero_and_back(tmp_path):
     fake = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1", "RAY_enable_autoscaler_v2": "1"}
     fake |= {"RAY_CLOUD_INSTANCE_ID": head_id, "RAY_OVERRIDE_NODE_ID_FOR_TESTING": head_id}
     screen = shrunk(
-        "screen-large.yaml", tmp_path, candidates=480, shard_size=20, max_actors=2, reference="bundled"
+        "screen-large.yaml",
+        tmp_path,
+        candidates=480,
+        samples=20_000,
+        shard_size=20,
+        max_actors=2,
+        reference="bundled",
     )
     with head(
         tmp_path / "head.log",
@@ -165,10 +171,15 @@ def read(s3, key):
 
 @pytest.mark.slow
 def test_a_sweep_on_s3_survives_losing_an_actor_a_node_and_its_driver(tmp_path):
-    sweep = [RAYWYCK, "screen", "--candidates", 480, "--shard-size", 20, "--starts", 1]
+    sweep = [RAYWYCK, "screen", "--candidates", 480, "--shard-size", 20, "--starts", 1, "--max-atoms", 8]
     assert run_apart(*sweep, "--out", tmp_path / "undisturbed").returncode == 0
     with three_nodes_and_s3(tmp_path) as (s3, env, raylets):
-        for name in ("model/model.json", "model/weights.safetensors", "reference.csv.gz"):
+        for name in (
+            "model/model.json",
+            "model/weights.safetensors",
+            "model/ranker.safetensors",
+            "reference.csv.gz",
+        ):
             s3.upload_file(str(ROOT / "raywyck/bundled" / name), "sweeps", name)
         sweep += [
             "--model",
@@ -187,9 +198,9 @@ def test_a_sweep_on_s3_survives_losing_an_actor_a_node_and_its_driver(tmp_path):
 
         with running(sweep, tmp_path / "first.log", env) as driver:
             wait_for(lambda: finished(2))
-            wait_for(lambda: workers(raylets, "_Relaxer)).submit"))[0][1].kill()
+            wait_for(lambda: workers(raylets, "_Actor)).submit"))[0][1].kill()
             wait_for(lambda: finished(7))
-            kill_tree(wait_for(lambda: workers(raylets, "_Relaxer)).submit"))[0][0])
+            kill_tree(wait_for(lambda: workers(raylets, "_Actor)).submit"))[0][0])
             wait_for(lambda: finished(12))
             driver.kill()
         assert finished(12) and not finished(24)

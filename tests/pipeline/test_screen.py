@@ -13,7 +13,7 @@ from tests.pipeline.runs import assert_same_results, summary, table, written
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
-SWEEP = ["screen", "--shard-size", "12", "--starts", "1"]
+SWEEP = ["screen", "--shard-size", "12", "--starts", "1", "--max-atoms", "8"]
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +41,8 @@ def test_a_sweep_finds_hits_and_counts_them(sweep):
     assert (funnel["candidates"], funnel["relaxed"], funnel["hits"]) == (36, len(ok), len(hits))
     assert funnel["samples"] > funnel["valid"] > 36
     assert report["under_threshold"]["0.5"] == sum(row["e_above_hull"] < 0.5 for row in ok)
-    assert report["best_hits"][0]["e_above_hull"] == min(row["e_above_hull"] for row in hits)
+    assert report["best_hits"][0]["e_above_run_hull"] == min(row["e_above_run_hull"] for row in hits)
+    assert len(hits) > 18 and all(row["release"] for row in hits)
     assert report["references"][0]["energy_source"] == report["potential"] == "chgnet-0.3.0"
 
 
@@ -71,13 +72,13 @@ def test_raising_candidates_adds_to_a_run(cli, sweep, tmp_path):
 def test_other_criteria_repeat_no_relaxation_and_keep_the_earlier_results(cli, sweep, run):
     assert cli(*SWEEP, "--candidates", 30, "--threshold", 0.5, "--out", run)[0] == 0
     assert written(run / "relaxed") == written(sweep / "relaxed")
-    assert len(table(run)) == 30 and summary(run)["hits"] > summary(sweep)["hits"]
+    assert len(table(run)) == 30 and summary(run)["hits"] > sum(r["hit"] for r in table(sweep)[:30])
     (earlier,) = (run / "earlier").iterdir()
     assert table(earlier) == table(sweep) and summary(earlier) == summary(sweep)
 
 
 @pytest.mark.parametrize(
-    "option", ["--seed 1", "--starts 3", "--elements Li,O", "--keep-known", "--max-steps 9"]
+    "option", ["--seed 1", "--starts 3", "--elements Li,O", "--keep-known", "--require O", "--max-steps 9"]
 )
 def test_other_settings_are_refused(cli, sweep, run, option):
     one_line(cli(*SWEEP, "--candidates", 36, *option.split(), "--out", run), f"another {option.split()[0]}")
@@ -98,8 +99,21 @@ def test_torn_shards_are_found_and_redone(cli, sweep, run):
     assert [after[file.name] == before[file.name] for file in (whole, cut, flipped)] == [True, False, False]
 
 
+def test_a_narrow_sweep_fills_and_finds_spinel_again(cli, tmp_path):
+    narrow = ["--elements", "Li,Mn,O", "--n-elements", 3, "--space-groups", "195-230", "--keep-known"]
+    assert (
+        cli("screen", *narrow, "--candidates", 8, "--samples", 4096, "--no-release", "--out", tmp_path)[0]
+        == 0
+    )
+    rows = table(tmp_path)
+    assert len(rows) == 8 and all(row["space_group"] >= 195 for row in rows)
+    assert all(Composition(row["formula"]).chemical_system == "Li-Mn-O" for row in rows)
+    spinel = min((row for row in rows if row["formula"] == "LiMn2O4"), key=lambda row: row["e_above_hull"])
+    assert spinel["relaxed_space_group"] == 227 and abs(spinel["e_above_hull"]) < 0.03 and not spinel["novel"]
+
+
 def test_too_few_genes_are_screened_with_a_word(cli, tmp_path):
-    near = ["--near", CASES / "cif/NaCl_primitive.cif", "--noise", 0, "--candidates", 3]
+    near = ["--near", CASES / "cif/NaCl_primitive.cif", "--noise", 0, "--candidates", 3, "--samples", 3000]
     code, _, err = cli("screen", *near, "--out", tmp_path / "one")
     assert code == 1 and "gave only 0 of 3 candidates (lost: 3,000 known)" in err
     code, _, err = cli("screen", *near, "--keep-known", "--out", tmp_path / "one")

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -24,6 +25,7 @@ def test_two_workers_train_the_model_that_one_does_and_it_screens(cli, shared_ra
 
     model = tmp_path / "model2"
     assert {file.name for file in model.rglob("*") if file.is_file()} == {
+        "curves.png",
         "model.json",
         "metrics.json",
         "weights.safetensors",
@@ -33,7 +35,45 @@ def test_two_workers_train_the_model_that_one_does_and_it_screens(cli, shared_ra
     one_line(cli("train", genes, *SMALL, "--seed", 1, "--out", model), "other seed")
     assert load_model(str(model)).digest() == before
 
-    options = ["--model", model, "--keep-known", "--no-bundled-known", "--candidates", 6]
+    options = ["--model", model, "--keep-known", "--no-bundled-known", "--candidates", 6, "--no-release"]
     assert cli("screen", *options, "--out", tmp_path / "run")[0] == 0
     rows = table(tmp_path / "run")
     assert len(rows) == 6 and not all(row["novel"] for row in rows)  # training genes are known
+    assert all(row["predicted_e_above_hull"] is None for row in rows)  # it was given no energies
+
+
+def test_energies_joined_by_id_train_a_model_that_ranks(cli, shared_ray, tmp_path):
+    """Here the rock salts are stable, and all else is far above them."""
+    lines = training_table(tmp_path / "genes.csv").read_text().splitlines()[1:]
+    lines += [f"225,{symbol}:4a" for symbol in re.findall("[A-Z][a-z]?", "LiNaKMgCaSrBaZnTiOSFCl")]
+    energies = [-1.0 if line.endswith(":4b") else 0.0 for line in lines]
+    (tmp_path / "all.csv").write_text(
+        "id,space_group,sites\n" + "".join(f"m{i},{x}\n" for i, x in enumerate(lines))
+    )
+    rows = "".join(f"m{i};{str(e).replace('.', ',')}\n" for i, e in [*enumerate(energies)][::-1])
+    (tmp_path / "energies.csv").write_text("Material ID;energy_per_atom\n" + rows)
+    train = [
+        "train",
+        tmp_path / "genes.csv",
+        *SMALL,
+        "--energies",
+        tmp_path / "energies.csv",
+        "--out",
+        tmp_path / "model",
+    ]
+    one_line(cli(*train), "0 have an id that is in")
+    code, out, _ = cli(*train, "--energy-data", tmp_path / "all.csv", "--energy-epochs", 80)
+    assert code == 0 and "mean error" in out
+    options = [
+        "--model",
+        tmp_path / "model",
+        "--keep-known",
+        "--candidates",
+        3,
+        "--samples",
+        2000,
+        "--no-release",
+    ]
+    assert cli("screen", *options, "--out", tmp_path / "run")[0] == 0
+    assert all(row["predicted_e_above_hull"] < 0.2 for row in table(tmp_path / "run"))
+    assert table(tmp_path / "run")[0]["sites"].count(":4") == 2

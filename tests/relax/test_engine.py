@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from raywyck.crystal.gene import Gene
 from raywyck.relax import optimiser
 from raywyck.relax.batch import Batch
-from raywyck.relax.candidates import Effort, prepare, relax_candidates
+from raywyck.relax.candidates import Effort, prepare
 from raywyck.relax.chgnet import CHGNet
 from raywyck.relax.engine import FMAX, Goal, relax, step
 from raywyck.relax.starts import build_starts
@@ -76,8 +76,8 @@ def test_a_strained_crystal_reaches_the_minimum_that_ase_finds(name, potential, 
     )
 
 
-def test_genes_reach_their_known_crystals(potential):
-    rutile, zirconate = relax_candidates(prepare(GENES[:2], Effort(starts=4)), potential, Effort())
+def test_genes_reach_their_known_crystals(relaxer):
+    rutile, zirconate = relaxer(prepare(GENES[:2], Effort(starts=4)), Effort())
     assert rutile.energy_per_atom == pytest.approx(-9.389, abs=2e-3)
     assert rutile.crystal.volume_per_atom == pytest.approx(10.7, abs=0.1)
     assert zirconate.energy_per_atom == pytest.approx(-8.697, abs=2e-3)
@@ -124,11 +124,9 @@ def test_running_out_of_steps_is_a_status(potential):
     assert (result.status, result.steps) == ("not_converged", 2)
 
 
-def test_candidates_without_a_start(potential):
+def test_candidates_without_a_start(relaxer):
     no_room = Gene.parse(221, "Cs:" + ",".join(["6e"] * 30))  # sixty atoms along each edge of the cube
-    results = relax_candidates(
-        prepare([Gene.parse(225, "Ra:4a Cl:4b"), no_room, GENES[-1]], Effort()), potential, Effort()
-    )
+    results = relaxer(prepare([Gene.parse(225, "Ra:4a Cl:4b"), no_room, GENES[-1]], Effort()), Effort())
     assert [result.status for result in results] == ["unsupported_element", "not_built", "ok"]
 
 

@@ -98,7 +98,7 @@ def test_entries_are_corrected_exactly_once(tmp_path, correction, layout):
     assert reference.hull.energies_above([({12: 1, 8: 1}, (-11.96 - 0.687) / 2)]) == pytest.approx(
         [0], abs=1e-9
     )
-    check_fit(reference, "chgnet-0.3.0")
+    check_fit(reference, "chgnet-0.3.0", True)
 
 
 def test_json_that_holds_no_entries_is_refused(tmp_path):
@@ -119,12 +119,12 @@ def test_json_that_holds_no_entries_is_refused(tmp_path):
 def test_a_reference_on_another_scale_is_refused(tmp_path, name, text, reason):
     (tmp_path / name).write_text(text)
     with pytest.raises(SettingsError, match=reason):
-        check_fit(load_reference(str(tmp_path / name)), "chgnet-0.3.0")
+        check_fit(load_reference(str(tmp_path / name)), "chgnet-0.3.0", True)
 
 
 def test_the_bundled_reference_has_every_element_and_serves_chgnet_alone():
     reference = load_reference("bundled")
     assert sum(len(phase) == 1 for phase in reference.hull.phases()) == 89
-    check_fit(reference, "chgnet-0.3.0")
+    check_fit(reference, "chgnet-0.3.0", True)
     with pytest.raises(SettingsError, match="do not fit m3gnet"):
-        check_fit(reference, "m3gnet")
+        check_fit(reference, "m3gnet", True)

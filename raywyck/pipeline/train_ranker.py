@@ -1,0 +1,70 @@
+"""Training the energy model: its data, and a Ray task for each of its networks."""
+
+from collections.abc import Sequence
+
+import ray
+import safetensors.torch
+import torch
+
+from raywyck.crystal.gene import Gene
+from raywyck.crystal.inputs import Material, holds_inputs, read_materials
+from raywyck.crystal.tables import read_table
+from raywyck.errors import InputError
+from raywyck.generator.encoding import encode
+from raywyck.generator.ranker import N_NETWORKS, Lessons, Ranker
+from raywyck.pipeline.runtime import Cluster
+from raywyck.relax.device import dedicate_process
+from raywyck.report import progress
+from raywyck.settings import TrainSettings
+from raywyck.stability.energies import ENERGY_COLUMNS, energies_by_id
+from raywyck.storage import Location
+
+_LEAST_GENES = 20
+_MOST_ELEMENTS = 5  # unless the VAE has more: larger systems teach little, and their hulls are slow
+
+
+def read_lessons(settings: TrainSettings, data: list[Material], trained_on: Sequence[Gene]) -> Lessons | None:
+    """None if no energies are given."""
+    if not settings.energies:
+        return None
+    table = read_table(Location.of(settings.energies), *([name] for name in ENERGY_COLUMNS))
+    energies = energies_by_id(table, progress.note)
+    sources = settings.energy_data or ([settings.energies] if holds_inputs(table) else [])
+    materials = read_materials(sources, progress.note) if sources else data
+    most = max(_MOST_ELEMENTS, *(len(gene.elements) for gene in trained_on))
+    known: dict[str, Gene] = {}
+    for material in materials:
+        if material.id in energies and known.setdefault(material.id, material.gene) != material.gene:
+            raise InputError(f"the id {material.id} names two crystals, so its energy could be of either")
+    known = {name: gene for name, gene in known.items() if len(gene.elements) <= most}
+    if len(known) < _LEAST_GENES:
+        raise InputError(
+            f"the energy model needs {_LEAST_GENES} crystals at least, and {len(known)} have an id that is "
+            f"in {settings.energies}"
+        )
+    genes = encode(list(known.values()), max(len(gene.elements) for gene in known.values()))
+    return Lessons.of(genes, torch.tensor([energies[name] for name in known]), settings.seed)
+
+
+def fit_ranker(lessons: Lessons, settings: TrainSettings, checkpoints: Location, cluster: Cluster) -> Ranker:
+    """A network that was finished before a crash is kept."""
+    files = [checkpoints / f"network-{index}.safetensors" for index in range(N_NETWORKS)]
+    shared, teach = ray.put(lessons), ray.remote(max_retries=20)(_teach)
+    waiting = [
+        teach.remote(shared, settings.energy_epochs, N_NETWORKS * settings.seed + index, file)
+        for index, file in enumerate(files)
+        if not file.is_file()
+    ]
+    stage = progress.stage(
+        "energies", "networks", N_NETWORKS, N_NETWORKS - len(waiting), lambda: cluster.shortage("CPU", 1)
+    )
+    with stage as advance:
+        while waiting:
+            done, waiting = ray.wait(waiting)
+            advance(len(ray.get(done)))
+    return Ranker.of(lessons, [safetensors.torch.load(file.read()) for file in files])
+
+
+def _teach(lessons: Lessons, epochs: int, seed: int, file: Location) -> None:
+    dedicate_process()
+    file.write(safetensors.torch.save(lessons.teach(epochs, seed)))

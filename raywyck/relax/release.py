@@ -1,0 +1,74 @@
+"""Release: a symmetric minimum may be a saddle, so it is rattled and relaxed again without symmetry."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import moyopy
+import numpy as np
+
+from raywyck.crystal.crystal import Cell, Crystal
+from raywyck.crystal.symmetry import GENE_SYMPREC
+from raywyck.relax.candidates import Result, with_own_symmetry
+from raywyck.relax.status import Status
+
+CLEARLY_LOWER = 0.005  # eV/atom; two relaxations into one minimum differ by less
+
+# Standard deviations of each coordinate, relative to the atom's shortest bond, and of each strain.
+_RATTLE, _STRAIN = 0.035, 0.01
+_SYMMETRY_COSTS = 0.002  # eV/atom, at most, for a symmetrised crystal to stand for the one it came from
+# Tilts and buckles alternate from cell to cell, so small cells are repeated. Each entry has the most atoms
+# that it serves, the new vectors in terms of the reduced ones, and the old lattice points in the new cell.
+_SUPERCELLS = (
+    (5, [[1, 1, 0], [-1, 1, 0], [0, 0, 2]], [[0, 0, 0], [1, 0, 0], [0, 0, 1], [1, 0, 1]]),
+    (10, [[0, 1, 1], [1, 0, 1], [1, 1, 0]], [[0, 0, 0], [1, 0, 0]]),
+)
+
+
+def release(
+    minima: Sequence[tuple[Crystal, float]], seed: int, relax: Callable[[Sequence[Crystal]], list[Result]]
+) -> list[Result]:
+    """For crystals with their energies. A result has a crystal only where one should take the given one's
+    place: a clearly lower one, converged or not, or the same one with all the symmetry that it nearly had."""
+    results = [
+        end if _is_under(end, energy - CLEARLY_LOWER) else Result(end.status, steps=end.steps)
+        for end, (_, energy) in zip(
+            relax([rattled(crystal, seed) for crystal, _ in minima]), minima, strict=True
+        )
+    ]
+    # Relaxed once more in the group that it is close to, a crystal has that symmetry exactly.
+    untidy = {}
+    for index, (end, (crystal, _)) in enumerate(zip(results, minima, strict=True)):
+        tidied = with_own_symmetry((end.crystal or crystal).primitive(), GENE_SYMPREC)
+        if end.crystal or (end.status == Status.OK and tidied.gene.canonical() != crystal.gene.canonical()):
+            untidy[index] = tidied
+    for index, tidy in zip(untidy, relax(list(untidy.values())), strict=True):
+        end = results[index]
+        ceiling = (minima[index][1] if end.energy_per_atom is None else end.energy_per_atom) + _SYMMETRY_COSTS
+        kept = tidy if tidy.status == Status.OK and _is_under(tidy, ceiling) else end
+        results[index] = replace(kept, steps=end.steps + tidy.steps)
+    return results
+
+
+def rattled(crystal: Crystal, seed: int) -> Crystal:
+    """In P1. It depends on the seed and on the crystal alone."""
+    cell = _supercell(crystal.primitive())
+    generator = np.random.default_rng([seed, crystal.gene.digest() % 2**64])
+    strain = generator.normal(0, _STRAIN, (3, 3))
+    lattice = cell.lattice @ (np.eye(3) + (strain + strain.T) / 2)
+    shifts = generator.normal(0, _RATTLE, cell.coordinates.shape) * cell.nearest_distances()[:, None]
+    return Cell(lattice, cell.numbers, cell.coordinates + shifts @ np.linalg.inv(lattice)).without_symmetry()
+
+
+def _supercell(cell: Cell) -> Cell:
+    for most_atoms, vectors, points in _SUPERCELLS:
+        if len(cell.numbers) <= most_atoms:
+            reduced = np.array(moyopy.minkowski_reduce(cell.lattice.tolist())[0])
+            positions = cell.coordinates @ cell.lattice + (points @ reduced)[:, None]
+            lattice = vectors @ reduced
+            coordinates = positions.reshape(-1, 3) @ np.linalg.inv(lattice) % 1
+            return Cell(lattice, np.tile(cell.numbers, len(points)), coordinates)
+    return cell
+
+
+def _is_under(result: Result, energy: float) -> bool:
+    return result.energy_per_atom is not None and result.energy_per_atom < energy

@@ -1,0 +1,122 @@
+"""`raywyck export`: a run's best crystals as files."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raywyck.crystal.cif import read_cif
+from raywyck.crystal.crystal import Cell
+from raywyck.crystal.elements import SYMBOLS
+from raywyck.crystal.symmetry import find_crystal
+from raywyck.crystal.tables import format_table
+from raywyck.errors import InputError, SettingsError
+from raywyck.report.results import TABLE, best_of, read_parts, read_summary
+from raywyck.settings import ExportSettings
+from raywyck.storage import Location
+
+if TYPE_CHECKING:
+    from pymatgen.core import Structure
+
+Row = dict[str, Any]
+
+_ROUNDING = 1e-3  # A: the symmetry that the CIF states, and no more
+_LONGEST_ID = 60  # characters of it in a file's name
+
+
+def export(settings: ExportSettings) -> int:
+    """Returns the number of crystals written. Nothing is overwritten, since DFT may have run there."""
+    run, out = Location.of(settings.run), Location.of(settings.out)
+    table = select(run, settings.threshold, settings.known, settings.suspect, settings.count)
+    if not len(table):
+        raise InputError(f"{run}: has no such crystals; --threshold, --known and --suspect take in more")
+    if out.is_file() or out.files(recursive=True):
+        raise SettingsError(f"{out} is not empty: use a new or empty folder as --out")
+    rows, width = table.to_pylist(), len(str(len(table)))
+    names = [f"{n:0{width}}-{row['formula']}-{file_safe(row['id'])}" for n, row in enumerate(rows, 1)]
+    for name, text in _WRITERS[settings.format](dict(zip(names, rows, strict=True))):
+        (out / name).write(text.encode())
+    return len(rows)
+
+
+def select(run: Location, threshold: float | None, known: bool, suspect: bool, count: int | None) -> pa.Table:
+    """The unique results under the threshold, best first. By default those are the run's hits."""
+    own_threshold = read_summary(run)["settings"]["threshold"]
+    wanted = pc.field("unique") & (
+        pc.field("e_above_hull") < (own_threshold if threshold is None else threshold)
+    )
+    wanted &= (pc.field("novel") | known) & (~pc.field("suspect") | suspect)
+    return best_of((part.filter(wanted) for part in read_parts(run / TABLE)), count)
+
+
+def file_safe(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:_LONGEST_ID]
+
+
+def primitive_cell(cif: str) -> Cell:
+    cell = read_cif(cif)
+    return cell if "_symmetry_Int_Tables_number 1\n" in cif else find_crystal(cell, _ROUNDING).primitive()
+
+
+def structure_of(row: Row) -> "Structure":
+    """The reduced primitive cell, with each element's atoms together."""
+    structure = primitive_cell(row["cif"]).to_pymatgen().get_reduced_structure()
+    with warnings.catch_warnings(action="ignore"):  # noble gases have no electronegativity to sort by
+        return structure.get_sorted_structure(
+            key=lambda site: (site.specie.X > 0 and site.specie.X, site.specie.Z)
+        )
+
+
+def _cif(rows: dict[str, Row]) -> Iterator[tuple[str, str]]:
+    return ((f"{name}.cif", row["cif"]) for name, row in rows.items())
+
+
+def _poscar(rows: dict[str, Row]) -> Iterator[tuple[str, str]]:
+    return ((f"{name}.vasp", structure_of(row).to(fmt="poscar")) for name, row in rows.items())
+
+
+def _extxyz(rows: dict[str, Row]) -> Iterator[tuple[str, str]]:
+    lines = []
+    for row in rows.values():
+        structure = structure_of(row)
+        lattice = " ".join(f"{x:.8f}" for x in structure.lattice.matrix.flat)
+        name = re.sub(r'(["\\])', r"\\\1", " ".join(row["id"].split()))
+        energies = " ".join(f"{key}={row[key]:.6f}" for key in ("energy_per_atom", "e_above_hull"))
+        lines += [
+            str(len(structure)),
+            f'material_id="{name}" Lattice="{lattice}" Properties=species:S:1:pos:R:3 {energies} pbc="T T T"',
+        ]
+        for z, position in zip(structure.atomic_numbers, structure.cart_coords, strict=True):
+            lines.append(SYMBOLS[z] + "".join(f" {x:.8f}" for x in position))
+    yield "crystals.extxyz", "\n".join(lines) + "\n"
+
+
+def _csv(rows: dict[str, Row]) -> Iterator[tuple[str, str]]:
+    yield (
+        "crystals.csv",
+        format_table([*next(iter(rows.values()))], ([*row.values()] for row in rows.values())),
+    )
+
+
+def _vasp(rows: dict[str, Row]) -> Iterator[tuple[str, str]]:
+    from pymatgen.io.vasp.sets import MPRelaxSet  # slow to import
+
+    for name, row in rows.items():
+        with warnings.catch_warnings(action="ignore"):
+            inputs = MPRelaxSet(structure_of(row))
+            files: Row = {"INCAR": inputs.incar, "KPOINTS": inputs.kpoints, "POSCAR": inputs.poscar}
+            files["POTCAR.spec"] = "\n".join(inputs.potcar_symbols) + "\n"
+            texts = {f"{name}/{file}": str(contents) for file, contents in files.items()}
+        yield from texts.items()
+
+
+_WRITERS: dict[str, Callable[[dict[str, Row]], Iterator[tuple[str, str]]]] = {
+    "cif": _cif,
+    "poscar": _poscar,
+    "extxyz": _extxyz,
+    "csv": _csv,
+    "vasp": _vasp,
+}

@@ -1,0 +1,53 @@
+"""`report.html`: one file that needs no network, with the whole run's charts and its best rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jinja2
+from ase.data import covalent_radii
+from ase.data.colors import jmol_colors
+
+from raywyck.crystal.elements import SYMBOLS
+from raywyck.crystal.groups import symbol_of
+from raywyck.report.drawing import drawing
+from raywyck.report.export import file_safe
+from raywyck.report.overview import HIGHEST, LOWEST, Overview
+from raywyck.report.results import best_of, read_parts
+from raywyck.report.tally import THRESHOLDS
+from raywyck.storage import Location
+
+MOST_ROWS = 500
+
+Row = dict[str, Any]
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+)
+
+
+def render_page(
+    table: Location, summary: dict[str, Any], find_places: Callable[[list[Row]], list[Row]]
+) -> str:
+    """`find_places` gives rows their decomposition and phase diagram."""
+    overview = Overview()
+    rows = best_of(map(overview.add, read_parts(table)), MOST_ROWS).to_pylist()
+    placed = [row for row in rows if row["e_above_hull"] is not None]
+    for row, place in zip(placed, find_places(placed), strict=True):
+        row |= place
+    for row in (row for row in rows if row["cif"]):
+        row |= {"drawing": drawing(row["cif"]), "group_symbol": symbol_of(row["relaxed_space_group"])}
+        row["file"] = f"{row['formula']}-{file_safe(row['id'])}.cif"
+    looks = [
+        {"symbol": symbol, "radius": covalent_radii[z], "colour": (255 * jmol_colors[z]).round().tolist()}
+        for z, symbol in enumerate(SYMBOLS)
+    ]
+    return _TEMPLATES.get_template("page.html").render(
+        summary=summary,
+        **overview.charts(),
+        span=(LOWEST, HIGHEST),
+        thresholds=sorted({summary["settings"]["threshold"], *THRESHOLDS}),
+        data={"rows": rows, "elements": looks, "threshold": summary["settings"]["threshold"]},
+    )

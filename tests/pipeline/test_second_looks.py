@@ -1,0 +1,109 @@
+"""Release, confirmation and other potentials, through the whole pipeline."""
+
+import shutil
+
+import pytest
+
+from raywyck.stability.energies import parse_formula
+from raywyck.stability.hull import Hull
+from raywyck.stability.reference import load_reference
+from tests.helpers import CASES, one_line, rows_of, untrained
+from tests.pipeline.runs import summary, table, written
+
+pytestmark = pytest.mark.usefixtures("shared_ray")
+
+
+def by_id(run):
+    return {row["id"]: row for row in table(run)}
+
+
+def test_the_defences_against_a_thin_hull(own_run):
+    rows, report = by_id(own_run), summary(own_run)
+    bromide, rival = rows["bromide"], rows["rival"]
+    assert bromide["suspect"] and bromide["missing_binaries"] == rival["missing_binaries"] == "Er-Br"
+    assert rival["e_above_run_hull"] > rival["e_above_hull"] + 0.1 and bromide["e_above_run_hull"] == 0
+    ok = [row for row in rows.values() if row["status"] == "ok"]
+    phases = [(parse_formula(row["formula"]), row["energy_per_atom"]) for row in ok]
+    known = [(dict(key), energy) for key, energy in load_reference("bundled").hull.phases().items()]
+    expected = Hull(known + phases).energies_above(phases)
+    assert [row["e_above_run_hull"] for row in ok] == pytest.approx(expected, abs=1e-6)
+    assert [rows["salt"][name] for name in ("new_formula", "charge_balanced", "release")] == [
+        False,
+        True,
+        None,
+    ]
+    assert (bromide["new_formula"], rows["unstable"]["charge_balanced"]) == (True, False)
+    assert not report["best_hits"][0]["missing_binaries"]
+
+
+def test_a_saddle_is_judged_again_and_other_criteria_repeat_nothing(cli, tmp_path):
+    """With only the tilted perovskite known, the cubic one is a hit until it is released."""
+    (tmp_path / "genes.csv").write_text(
+        "id,space_group,sites\ncubic,221,Ca:1b Ti:1a O:3d\nsalt,216,Na:4a Cl:4c\n"
+    )
+    run = tmp_path / "run"
+    screen = ["screen", "--inputs", tmp_path / "genes.csv", "--out", run, "--no-bundled-known"]
+    screen += ["--model", forgetful_model(tmp_path), "--known", CASES / "cif/CaTiO3_Pbnm_symbol_only.cif"]
+    assert cli(*screen, "--no-release", "--threshold", 0.2)[0] == 0
+    before, relaxed = by_id(run), written(run / "relaxed")
+    assert before["cubic"]["hit"] and before["cubic"]["release"] is None
+
+    assert cli(*screen, "--threshold", 0.2)[0] == 0
+    after, (looks,) = by_id(run), (run / "second-looks").iterdir()
+    assert after["cubic"]["release"] == "lowered" and after["cubic"]["relaxed_space_group"] < 221
+    assert after["cubic"]["e_above_hull"] < before["cubic"]["e_above_hull"] - 0.02
+    assert not after["cubic"]["novel"] and not after["cubic"]["hit"]
+
+    seconds = summary(run)["evaluation_cpu_seconds"]
+    assert cli(*screen, "--threshold", -0.05)[0] == 0
+    assert by_id(run)["cubic"]["energy_per_atom"] == before["cubic"]["energy_per_atom"]
+    assert cli(*screen, "--threshold", 0.2)[0] == 0
+    assert by_id(run) == after and summary(run)["evaluation_cpu_seconds"] == seconds
+    assert written(run / "relaxed") == relaxed and len(written(looks)) == 1
+
+
+def forgetful_model(folder):
+    """The bundled model, as if it had seen no crystal."""
+    from dataclasses import replace
+
+    from raywyck.generator.model import load_model
+    from raywyck.storage import Location
+
+    model = load_model("bundled")
+    replace(model, training_genes=model.training_genes[:0]).save(Location.of(folder / "model"), {})
+    return folder / "model"
+
+
+def test_confirming_gives_what_m3gnet_gives_as_the_runs_potential(
+    cli, own_run, data, m3gnet_weights, tmp_path
+):
+    run, dft = shutil.copytree(own_run, tmp_path / "run"), data / "mp_energies.csv.gz"
+    screen = ["screen", "--inputs", own_run.with_name("mine.csv"), "--weights", m3gnet_weights]
+    one_line(
+        cli(*screen, "--potential", "m3gnet", "--reference", "bundled", "--out", tmp_path / "no"),
+        "do not fit",
+    )
+    code, out, _ = cli(*screen, "--confirm", "m3gnet", "--confirm-reference", dft, "--out", run)
+    assert code == 0 and "confirmed by" in out and written(run / "relaxed") == written(own_run / "relaxed")
+    rows = by_id(run)
+    assert all((row["confirmed"] is not None) == row["hit"] for row in rows.values())
+
+    assert cli("export", run, "--format", "csv", "--out", tmp_path / "hits")[0] == 0
+    options = ["--potential", "m3gnet", "--weights", m3gnet_weights, "--reference", dft, "--no-release"]
+    assert cli("screen", "--inputs", tmp_path / "hits", *options, "--out", tmp_path / "again")[0] == 0
+    assert summary(tmp_path / "again")["potential"] == "m3gnet-mp-2021.2.8"
+    for name, again in by_id(tmp_path / "again").items():
+        row = rows[name.removeprefix("'")]
+        assert row["confirm_e_above_hull"] == pytest.approx(again["e_above_hull"], abs=2e-3)
+        assert row["confirmed"] == (-0.1 <= again["e_above_hull"] < 0.08)
+
+
+def test_any_matgl_potential_with_a_reference_of_its_own(cli, tmp_path):
+    potential = ["--potential", "matgl", "--weights", untrained("TensorNet", tmp_path / "weights")]
+    silicon = CASES / "cif/Si_origin2.cif"
+    screen = ["screen", "--inputs", silicon, *potential, "--out", tmp_path / "run"]
+    one_line(cli(*screen), "needs a --reference that `raywyck reference` built")
+    assert cli("reference", silicon, *potential, "--out", tmp_path / "own.csv")[0] == 0
+    assert rows_of((tmp_path / "own.csv").read_text())[0]["energy_source"].startswith("tensornet-")
+    assert cli(*screen, "--reference", tmp_path / "own.csv")[0] == 0
+    assert table(tmp_path / "run")[0]["e_above_hull"] == pytest.approx(0, abs=1e-4)

@@ -1,0 +1,74 @@
+"""Exports read back by other tools."""
+
+import ase.io
+import pytest
+from pymatgen.core import Structure
+from pymatgen.core.structure_matcher import StructureMatcher
+from pymatgen.io.vasp import Incar, Kpoints
+from pymatgen.io.vasp.sets import MPRelaxSet
+from pymatgen.symmetry.analyzer import SpacegroupAnalyzer
+
+from raywyck.crystal.inputs import read_inputs
+from tests.helpers import AWKWARD_ID, one_line, rows_of
+from tests.pipeline.runs import table
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+STRICT = StructureMatcher(ltol=0.001, stol=0.005, angle_tol=0.1, scale=False)
+READERS = {
+    "cif": lambda out: [Structure.from_file(file) for file in sorted(out.iterdir())],
+    "poscar": lambda out: [Structure.from_file(file) for file in sorted(out.iterdir())],
+    "extxyz": lambda out: list(map(Structure.from_ase_atoms, ase.io.read(out / "crystals.extxyz", ":"))),
+    "csv": lambda out: [
+        Structure.from_str(row["cif"], "cif") for row in rows_of((out / "crystals.csv").read_text())
+    ],
+    "vasp": lambda out: [Structure.from_file(folder / "POSCAR") for folder in sorted(out.iterdir())],
+}
+
+
+@pytest.mark.parametrize("kind", READERS)
+def test_files_read_back_as_the_same_crystals(cli, own_run, tmp_path, kind):
+    out = tmp_path / "deep/out"
+    assert cli("export", own_run, "--format", kind, "--known", "--threshold", 9, "--out", out)[0] == 0
+    assert all(out in file.parents for file in tmp_path.rglob("*") if file.is_file())
+    rows = {row["formula"]: row for row in table(own_run) if row["unique"] and not row["suspect"]}
+    materials, structures = list(read_inputs([str(out)])), READERS[kind](out)
+    assert sorted(material.gene.formula for material in materials) == sorted(rows)
+    for material, structure in zip(materials, structures, strict=True):
+        row = rows[material.gene.formula]
+        assert material.gene.sites == row["relaxed_sites"]
+        assert STRICT.fit(structure, Structure.from_str(row["cif"], "cif"))
+        assert SpacegroupAnalyzer(structure, 0.1).get_space_group_number() == row["relaxed_space_group"]
+    if kind == "extxyz":
+        assert AWKWARD_ID in [
+            atoms.info["material_id"] for atoms in ase.io.read(out / "crystals.extxyz", ":")
+        ]
+        assert AWKWARD_ID in [material.id for material in materials]
+    if kind == "csv":
+        assert f"'{AWKWARD_ID}" in [row["id"] for row in rows_of((out / "crystals.csv").read_text())]
+
+
+def test_vasp_inputs_are_mps_without_potcars(cli, own_run, tmp_path):
+    assert cli("export", own_run, "--format", "vasp", "--known", "--out", tmp_path)[0] == 0
+    (folder,) = tmp_path.glob("*-LiCoO2-*")
+    assert {file.name for file in folder.iterdir()} == {"INCAR", "KPOINTS", "POSCAR", "POTCAR.spec"}
+    expected = MPRelaxSet(Structure.from_file(folder / "POSCAR"))
+    assert Incar.from_file(folder / "INCAR")["LDAUU"] == expected.incar["LDAUU"] == [0, 3.32, 0]
+    assert Kpoints.from_file(folder / "KPOINTS").kpts == expected.kpoints.kpts
+    assert (folder / "POTCAR.spec").read_text().split() == ["Li_sv", "Co", "O"]
+
+
+def test_filters_and_nothing_is_overwritten(cli, own_run, tmp_path):
+    def ids(name, *options):
+        assert cli("export", own_run, "--format", "csv", "--out", tmp_path / name, *options)[0] == 0
+        return [
+            row["id"].removeprefix("'") for row in rows_of((tmp_path / name / "crystals.csv").read_text())
+        ]
+
+    rows = table(own_run)
+    assert set(hits := ids("hits")) == {row["id"] for row in rows if row["hit"]}
+    assert set(ids("known", "--known")) - set(hits) >= {"salt"} and "unstable" in ids("all", "--threshold", 9)
+    assert ids("one", "--known", "--count", 1) == hits[:1]
+    one_line(cli("export", own_run, "--out", tmp_path / "hits"), "not empty")
+    one_line(cli("export", own_run, "--threshold", -0.099, "--out", tmp_path / "none"), "no such crystals")
+    one_line(cli("export", tmp_path, "--out", tmp_path / "none"), "not a finished run")
