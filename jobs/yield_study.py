@@ -33,9 +33,9 @@ TECHNIQUES: dict[str, dict[str, Any]] = {
     "as they come": {"keep_known": True, "keep_repeats": True},
     "known dropped": {"rank": False},
     "best of 16": {"samples": 16 * SMALL},
-    "best of 64": {"samples": 64 * SMALL},
-    "best of 256": {},
-    "best of 256, one start": {"starts": 1},
+    "best of 64": {},
+    "best of 256": {"samples": 256 * SMALL},
+    "best of 64, one start": {"starts": 1},
 }
 NARROWED: dict[str, dict[str, Any]] = {
     "Li-Mn-O": {"elements": "Li,Mn,O"},

@@ -33,7 +33,7 @@ def _numbers(value: Any) -> Any:
     return numbers
 
 
-SAMPLES_PER_CANDIDATE = 256
+SAMPLES_PER_CANDIDATE = 64
 PAPER = {"optimiser": "rmsprop", "learning_rate": 2e-4, "batch_size": 256, "epochs": 1000}
 
 Path = Annotated[str, Field(min_length=1), BeforeValidator(_path_text)]
@@ -161,7 +161,7 @@ class ScreenSettings(PoolSettings, EngineSettings):
     samples: int | None = Field(
         None,
         ge=1,
-        description="Latent samples to choose from. Default: 256 for each candidate, or more if needed.",
+        description="Latent samples to choose from. Default: 64 for each candidate, or more if needed.",
     )
     rank: bool = Field(True, description="Choose by the model's energy predictions, if it has them.")
     near: Paths = Field([], description="Sample around the latents of these crystals, as in the paper.")
@@ -219,7 +219,7 @@ class ScreenSettings(PoolSettings, EngineSettings):
 
     @property
     def most_samples(self) -> int:
-        return self.samples or max(1024 * self.candidates, 2**15)
+        return self.samples or max(1024 * self.candidates, 2**13)
 
     @property
     def samples_per_candidate(self) -> float:

@@ -21,7 +21,7 @@ from raywyck.stability.novelty import Digests, contains
 
 LOSSES = list(Loss)
 PASSED = len(LOSSES)  # in place of an index into `LOSSES`
-ROUND = 8 * BLOCK  # samples that are ranked together
+ROUND = 2 * BLOCK  # samples that are ranked together
 
 _LOST = [f"lost_{loss}" for loss in LOSSES]
 _OUTRANKED = LOSSES.index(Loss.OUTRANKED)

@@ -125,7 +125,7 @@ def _own_hulls(work: _Work) -> tuple[Hull, Hull]:
     for part in range(len(work.parts)):
         rows = work.judged(part).read_table(_PLACED).filter(pc.field("e_above_hull") < 0).to_pylist()
         below += map(_phase, rows)
-    known = work.looks.criteria.references[0].hull.phases()
+    known = work.looks.criteria.references[0].hull.phases() if below else {}
     return Hull(below), Hull([*below, *((dict(key), energy) for key, energy in known.items())])
 
 

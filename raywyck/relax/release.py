@@ -7,6 +7,7 @@ import moyopy
 import numpy as np
 
 from raywyck.crystal.crystal import Cell, Crystal
+from raywyck.crystal.groups import group
 from raywyck.crystal.symmetry import GENE_SYMPREC
 from raywyck.relax.candidates import Result, with_own_symmetry
 from raywyck.relax.status import Status
@@ -15,6 +16,7 @@ CLEARLY_LOWER = 0.005  # eV/atom; two relaxations into one minimum differ by les
 
 # Standard deviations of each coordinate, relative to the atom's shortest bond, and of each strain.
 _RATTLE, _STRAIN = 0.035, 0.01
+_SYMPRECS = (GENE_SYMPREC, 0.25, 0.5)  # A
 _SYMMETRY_COSTS = 0.002  # eV/atom, at most, for a symmetrised crystal to stand for the one it came from
 # Tilts and buckles alternate from cell to cell, so small cells are repeated. Each entry has the most atoms
 # that it serves, the new vectors in terms of the reduced ones, and the old lattice points in the new cell.
@@ -35,18 +37,41 @@ def release(
             relax([rattled(crystal, seed) for crystal, _ in minima]), minima, strict=True
         )
     ]
-    # Relaxed once more in the group that it is close to, a crystal has that symmetry exactly.
-    untidy = {}
-    for index, (end, (crystal, _)) in enumerate(zip(results, minima, strict=True)):
-        tidied = with_own_symmetry((end.crystal or crystal).primitive(), GENE_SYMPREC)
-        if end.crystal or (end.status == Status.OK and tidied.gene.canonical() != crystal.gene.canonical()):
-            untidy[index] = tidied
-    for index, tidy in zip(untidy, relax(list(untidy.values())), strict=True):
-        end = results[index]
-        ceiling = (minima[index][1] if end.energy_per_atom is None else end.energy_per_atom) + _SYMMETRY_COSTS
-        kept = tidy if tidy.status == Status.OK and _is_under(tidy, ceiling) else end
-        results[index] = replace(kept, steps=end.steps + tidy.steps)
-    return results
+    rivals = [
+        _more_symmetric(end.crystal or crystal) if end.crystal or end.status == Status.OK else []
+        for end, (crystal, _) in zip(results, minima, strict=True)
+    ]
+    relaxed = iter(relax([start for starts in rivals for start in starts]))
+    return [
+        _simplest(end, energy, [next(relaxed) for _ in starts])
+        for end, (_, energy), starts in zip(results, minima, rivals, strict=True)
+    ]
+
+
+def _more_symmetric(crystal: Crystal) -> list[Crystal]:
+    """What the crystal is close to, the most symmetric last.
+
+    Soft motions stop well short of their minimum, so a known crystal could pass for a new, distorted one.
+    """
+    cell, found = crystal.primitive(), dict[float, Crystal]()
+    for symprec in _SYMPRECS:
+        symmetrised = with_own_symmetry(cell, symprec)
+        if symmetrised.gene.formula == crystal.gene.formula and _order(symmetrised) > _order(crystal):
+            found.setdefault(_order(symmetrised), symmetrised)
+    return [found[order] for order in sorted(found)]
+
+
+def _order(crystal: Crystal) -> float:
+    """Symmetry operations for each atom."""
+    return len(group(crystal.gene.space_group).rotations) / crystal.gene.n_atoms
+
+
+def _simplest(end: Result, given_energy: float, rivals: list[Result]) -> Result:
+    """The most symmetric that is as low as any."""
+    sound = [rival for rival in rivals if rival.status == Status.OK]
+    lowest = min([given_energy, *(r.energy_per_atom for r in (end, *sound) if r.energy_per_atom is not None)])
+    kept = next((rival for rival in reversed(sound) if _is_under(rival, lowest + _SYMMETRY_COSTS)), end)
+    return replace(kept, steps=sum(result.steps for result in (end, *rivals)))
 
 
 def rattled(crystal: Crystal, seed: int) -> Crystal:

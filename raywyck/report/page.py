@@ -33,7 +33,7 @@ def render_page(
 ) -> str:
     """`find_places` gives rows their decomposition and phase diagram."""
     overview = Overview()
-    rows = best_of(map(overview.add, read_parts(table)), MOST_ROWS).to_pylist()
+    rows = best_of(map(overview.add, read_parts(table)), MOST_ROWS).drop_columns("reference").to_pylist()
     placed = [row for row in rows if row["e_above_hull"] is not None]
     for row, place in zip(placed, find_places(placed), strict=True):
         row |= place

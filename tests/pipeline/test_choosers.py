@@ -32,7 +32,7 @@ def run(chooser, earlier=(), end=5 * ROUND, n_genes=10**6):
 
 
 @pytest.mark.parametrize(
-    "make", [lambda n: Ranked(n, 256), lambda n: InOrder(n, False)], ids=["ranked", "in order"]
+    "make", [lambda n: Ranked(n, 64), lambda n: InOrder(n, False)], ids=["ranked", "in order"]
 )
 @pytest.mark.parametrize("stop", [1, 100, 128, 129, 256, 299, 300])
 def test_a_run_that_stops_anywhere_goes_on_to_the_same_candidates(make, stop):
@@ -44,8 +44,8 @@ def test_a_run_that_stops_anywhere_goes_on_to_the_same_candidates(make, stop):
 
 
 def test_the_best_are_chosen_and_every_sample_is_counted():
-    chosen, lost = run(Ranked(300, 256))
-    assert np.sin(chosen["digest"].to_numpy()).min() > 0.9
+    chosen, lost = run(Ranked(300, 64))
+    assert np.sin(chosen["digest"].to_numpy()).min() > 0.8
     assert lost.total() + 300 == 3 * ROUND and lost["outranked"] > lost["repeat"] > 0
 
 
@@ -61,7 +61,7 @@ def test_growing_a_run_never_weakens_its_ranking():
 
 
 def test_when_few_genes_exist_each_is_chosen_once():
-    chosen, lost = run(Ranked(300, 256), n_genes=200)
+    chosen, lost = run(Ranked(300, 64), n_genes=200)
     assert sorted(chosen["digest"].to_pylist()) == list(range(1, 201))
     assert lost.total() + 200 == 5 * ROUND
-    assert run(Ranked(300, 256), [chosen], n_genes=200) == (chosen, lost)
+    assert run(Ranked(300, 64), [chosen], n_genes=200) == (chosen, lost)

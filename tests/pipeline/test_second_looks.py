@@ -42,7 +42,7 @@ def test_a_saddle_is_judged_again_and_other_criteria_repeat_nothing(cli, tmp_pat
         "id,space_group,sites\ncubic,221,Ca:1b Ti:1a O:3d\nsalt,216,Na:4a Cl:4c\n"
     )
     run = tmp_path / "run"
-    screen = ["screen", "--inputs", tmp_path / "genes.csv", "--out", run, "--no-bundled-known"]
+    screen = ["screen", "--inputs", tmp_path / "genes.csv", "--out", run, "--no-bundled-known", "--seed", 3]
     screen += ["--model", forgetful_model(tmp_path), "--known", CASES / "cif/CaTiO3_Pbnm_symbol_only.cif"]
     assert cli(*screen, "--no-release", "--threshold", 0.2)[0] == 0
     before, relaxed = by_id(run), written(run / "relaxed")

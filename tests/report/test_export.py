@@ -49,7 +49,7 @@ def test_files_read_back_as_the_same_crystals(cli, own_run, tmp_path, kind):
 
 
 def test_vasp_inputs_are_mps_without_potcars(cli, own_run, tmp_path):
-    assert cli("export", own_run, "--format", "vasp", "--known", "--out", tmp_path)[0] == 0
+    assert cli("export", own_run, "--format", "vasp", "--known", "--threshold", 9, "--out", tmp_path)[0] == 0
     (folder,) = tmp_path.glob("*-LiCoO2-*")
     assert {file.name for file in folder.iterdir()} == {"INCAR", "KPOINTS", "POSCAR", "POTCAR.spec"}
     expected = MPRelaxSet(Structure.from_file(folder / "POSCAR"))
