@@ -84,7 +84,7 @@ def time_propose(run: RunFolder, count: int, cluster: Cluster) -> None:
         raise SystemExit(f"{run.root} has candidates already")
     with measured(f"proposing from {count:,} samples"):
         shards, lost = propose_samples(
-            run, Source(sampler, bundled_genes(), model.ranker), settings, SHARD, cluster
+            run, Source(sampler, bundled_genes(), False, model.ranker), settings, SHARD, cluster
         )
     print(f"{shards[-1].end:,} candidates; lost {dict(lost)}")
 

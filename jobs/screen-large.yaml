@@ -1,4 +1,4 @@
-# Up to ten million samples for a million candidates, on one to eight spot GPUs.
+# The best million of ten million samples, on one to eight spot GPUs.
 samples: 10000000
 candidates: 1000000
 reference: [bundled, mp]

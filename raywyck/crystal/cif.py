@@ -5,6 +5,7 @@ from functools import cache
 
 import gemmi
 import numpy as np
+from scipy.spatial import KDTree
 
 from raywyck.crystal.crystal import Cell, Crystal
 from raywyck.crystal.elements import SYMBOLS, atomic_number
@@ -58,6 +59,15 @@ def read_cif(text: str) -> Cell:
     if len(blocks) > 1:
         raise InputError(f"holds {len(blocks)} structures where one is expected")
     return read_block(blocks[0])
+
+
+def read_own_primitive(text: str) -> Cell:
+    """The primitive cell of a CIF that `write_cif` wrote."""
+    (block,) = structure_blocks(text)
+    cell, basis = read_block(block), group(int(block.find_value("_symmetry_Int_Tables_number"))).primitive
+    points = (cell.coordinates @ np.linalg.inv(basis)).round(12) % 1
+    doubles = KDTree(points, boxsize=1).query_pairs(1e-5, output_type="ndarray")[:, 1]
+    return Cell(basis @ cell.lattice, np.delete(cell.numbers, doubles), np.delete(points, doubles, axis=0))
 
 
 def _operators(structure: gemmi.SmallStructure) -> list[gemmi.Op]:

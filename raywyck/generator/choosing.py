@@ -15,18 +15,19 @@ Columns = dict[str, np.ndarray]
 WEIGHTS = {"above": -14.4, "below": -4.2, "odds": 0.15, "uses": 0.23, "spread": -11.4}
 
 _UNSPANNED = 0.15  # eV/atom, a typical sample's, for a composition that the model's hull does not reach
+_KNOWN = 2.0  # log odds: where known genes are kept, such a gene is no guess, and leads its formula
 # In log odds. The first two grow with the log of how many better genes share the formula or the system.
 _SAME_FORMULA, _SAME_SYSTEM = 1.5, 0.5
 _SAME_PROTOTYPE = 15.0  # times the share of the round's choices that better genes of the prototype would fill
 
 
-def appraise(genes: Sequence[Gene], ranker: Ranker) -> Columns:
+def appraise(genes: Sequence[Gene], ranker: Ranker, is_known: NDArray[np.bool_]) -> Columns:
     """For canonical genes: what `preference` needs, and the predicted E_hull."""
     encoded = encode(genes, max(len(gene.elements) for gene in genes))
     guess = ranker.guess(encoded)
     return {
         "predicted_e_above_hull": guess.e_above_hull.double().numpy(),
-        "score": _log_odds_of_a_hit(guess).double().numpy(),
+        "score": _log_odds_of_a_hit(guess).double().numpy() + _KNOWN * is_known,
         "prototype": prototype_keys(encoded)[0].numpy(),
         "system": (hashed(encoded.numbers) * (encoded.numbers > 0)).sum(dim=1).numpy(),
     }

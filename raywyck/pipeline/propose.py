@@ -41,7 +41,8 @@ _APPRAISAL = {
 @dataclass(frozen=True)
 class Source:
     sampler: Sampler
-    dropped: Digests  # of known genes and formulas
+    known: Digests
+    keep_known: bool
     ranker: Ranker | None
 
 
@@ -128,7 +129,9 @@ def decode_block(source: Source, block: int) -> pa.Table:
     genes = [sample if isinstance(sample, Gene) else None for sample in samples]
     codes = np.array([LOSSES.index(s) if isinstance(s, Loss) else PASSED for s in samples], np.int8)
     digests = np.array([gene.digest() if gene else 0 for gene in genes], np.int64)
-    codes[(codes == PASSED) & contains(source.dropped, digests)] = LOSSES.index(Loss.KNOWN)
+    is_known = contains(source.known, digests)
+    if not source.keep_known:
+        codes[(codes == PASSED) & is_known] = LOSSES.index(Loss.KNOWN)
     columns = {
         "sample": np.arange(BLOCK) + block * BLOCK,
         "code": codes,
@@ -140,7 +143,7 @@ def decode_block(source: Source, block: int) -> pa.Table:
         columns |= {name: np.zeros(BLOCK, kind) for name, kind in _APPRAISAL.items()}
         if passed := [gene for gene, code in zip(genes, codes, strict=True) if gene and code == PASSED]:
             formulas = np.array([gene.formula_digest() for gene in passed], np.int64)
-            found = appraise(passed, source.ranker)
+            found = appraise(passed, source.ranker, is_known[codes == PASSED])
             for name, values in (found | {"formula": formulas}).items():
                 columns[name][codes == PASSED] = values
     return pa.table({name: pa.array(column, from_pandas=True) for name, column in columns.items()})

@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
 from raywyck.crystal.inputs import Material, Skipped, digest_inputs, read_all, read_materials
 from raywyck.errors import InputError, SettingsError
 from raywyck.generator import constraints
@@ -123,18 +121,18 @@ def _sampling(
 ) -> tuple[Source, dict[str, Any]]:
     near = [material.gene for material in read_materials(settings.near, note)] if settings.near else []
     rules = constraints.Constraints.of(settings, model, near, recipe.elements)
-    dropped = np.zeros(0, np.int64) if settings.keep_known else known.all_genes
     ranker = model.ranker if settings.rank and not settings.keep_repeats else None
     identity = {
         "inputs": None,
         **settings.model_dump(include={"keep_known", "keep_repeats"}),
         "rank": ranker is not None,
-        "known": digest(dropped.tobytes()),
+        "known": digest(b"" if settings.keep_known and not ranker else known.all_genes.tobytes()),
         **constraints.identity(settings),
         "near": digest([gene.digest() for gene in near]) if near else None,
         "noise": settings.noise,
     }
-    return Source(Sampler(model, rules, near, settings.noise, settings.seed), dropped, ranker), identity
+    sampler = Sampler(model, rules, near, settings.noise, settings.seed)
+    return Source(sampler, known.all_genes, settings.keep_known, ranker), identity
 
 
 def _propose(

@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raywyck.crystal.cif import read_cif
-from raywyck.crystal.crystal import Cell
+from raywyck.crystal.cif import read_own_primitive
 from raywyck.crystal.elements import SYMBOLS
-from raywyck.crystal.symmetry import find_crystal
 from raywyck.crystal.tables import format_table
 from raywyck.errors import InputError, SettingsError
 from raywyck.report.results import TABLE, best_of, read_parts, read_summary
@@ -23,7 +21,6 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 
-_ROUNDING = 1e-3  # A: the symmetry that the CIF states, and no more
 _LONGEST_ID = 60  # characters of it in a file's name
 
 
@@ -56,14 +53,9 @@ def file_safe(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:_LONGEST_ID]
 
 
-def primitive_cell(cif: str) -> Cell:
-    cell = read_cif(cif)
-    return cell if "_symmetry_Int_Tables_number 1\n" in cif else find_crystal(cell, _ROUNDING).primitive()
-
-
 def structure_of(row: Row) -> "Structure":
     """The reduced primitive cell, with each element's atoms together."""
-    structure = primitive_cell(row["cif"]).to_pymatgen().get_reduced_structure()
+    structure = read_own_primitive(row["cif"]).to_pymatgen().get_reduced_structure()
     with warnings.catch_warnings(action="ignore"):  # noble gases have no electronegativity to sort by
         return structure.get_sorted_structure(
             key=lambda site: (site.specie.X > 0 and site.specie.X, site.specie.Z)

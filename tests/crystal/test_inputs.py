@@ -7,7 +7,7 @@ import pytest
 from pymatgen.core import Structure
 from pymatgen.core.structure_matcher import StructureMatcher
 
-from raywyck.crystal.cif import read_cif, write_cif
+from raywyck.crystal.cif import read_cif, read_own_primitive, write_cif
 from raywyck.crystal.gene import Gene
 from raywyck.crystal.inputs import Material, read_inputs
 from raywyck.crystal.symmetry import find_crystal, find_gene
@@ -38,6 +38,9 @@ def test_a_written_cif_is_the_same_crystal_to_us_and_to_pymatgen(name):
     assert f"_symmetry_Int_Tables_number {find_gene(cell).space_group}\n" in text
     strict = StructureMatcher(ltol=0.001, stol=0.01, angle_tol=0.1, scale=False)
     assert strict.fit(Structure.from_str(text, fmt="cif"), cell.to_pymatgen())
+    primitive = read_own_primitive(text)
+    assert len(primitive.numbers) == find_gene(cell).n_atoms
+    assert strict.fit(primitive.to_pymatgen(), cell.to_pymatgen())
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ def test_the_bundled_ranker_prefers_what_a_chemist_would(model):
     ]
     for pair in pairs:
         genes = [Gene.parse(*text.split(" ", 1)).canonical() for text in pair]
-        sound, absurd = appraise(genes, model.ranker)["score"]
+        sound, absurd = appraise(genes, model.ranker, np.zeros(2, bool))["score"]
         assert sound > absurd + 1
 
 
