@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from raywyck.crystal.elements import SYMBOLS, atomic_number, reduced_formula
 from raywyck.crystal.groups import ENANTIOMORPHS, LETTERS, group, relabellings
@@ -75,7 +75,7 @@ class Gene:
     def n_atoms(self) -> int:
         return sum(self.amounts.values())
 
-    @property
+    @cached_property
     def formula(self) -> str:
         return reduced_formula(self.amounts)
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from raywyck.crystal.crystal import Crystal
 from raywyck.relax.recipe import Recipe
-from raywyck.stability.judging import SUSPECT_BELOW, found_gene
+from raywyck.stability.judging import SUSPECT_BELOW, is_novel
 from raywyck.stability.novelty import KnownSet
 from raywyck.stability.reference import Reference
 from raywyck.storage import digest
@@ -46,7 +46,7 @@ class Criteria:
         return [
             key
             for (key, (crystal, _)), height in zip(results.items(), heights, strict=True)
-            if self.is_stable(height) and self.known.is_novel(found_gene(crystal), crystal.primitive())
+            if self.is_stable(height) and is_novel(crystal, self.known)
         ]
 
     @property

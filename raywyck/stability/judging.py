@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from raywyck.crystal.cif import write_cif
-from raywyck.crystal.crystal import Crystal
+from raywyck.crystal.crystal import Cell, Crystal
 from raywyck.crystal.gene import Gene
 from raywyck.crystal.symmetry import GEOMETRY_SYMPREC, find_crystal, find_gene
 from raywyck.errors import InputError
@@ -21,15 +21,22 @@ class Verdict:
     cif: str
 
 
-def found_gene(crystal: Crystal) -> Gene:
+def _found_gene(crystal: Crystal, cell: Cell) -> Gene:
+    """`cell` is the crystal's primitive one."""
     try:
-        return find_gene(crystal.primitive())
+        return find_gene(cell)
     except InputError:  # then all that is known is the symmetry that it was relaxed in
         return crystal.gene.canonical()
 
 
+def is_novel(crystal: Crystal, known: KnownSet) -> bool:
+    cell = crystal.primitive()
+    return known.is_novel(_found_gene(crystal, cell), cell)
+
+
 def judge(crystal: Crystal, known: KnownSet) -> Verdict:
-    cell, gene = crystal.primitive(), found_gene(crystal)
+    cell = crystal.primitive()
+    gene = _found_gene(crystal, cell)
     # The file must hold the geometry that has this energy, so it takes on no more symmetry than is there.
     if gene != crystal.gene.canonical():
         with suppress(InputError):

@@ -70,7 +70,7 @@ def test_raising_candidates_adds_to_a_run(cli, sweep, tmp_path):
 
 
 def test_other_criteria_repeat_no_relaxation_and_keep_the_earlier_results(cli, sweep, run):
-    assert cli(*SWEEP, "--candidates", 30, "--threshold", 0.5, "--out", run)[0] == 0
+    assert cli(*SWEEP, "--candidates", 30, "--threshold", 0.2, "--out", run)[0] == 0
     assert written(run / "relaxed") == written(sweep / "relaxed")
     assert len(table(run)) == 30 and summary(run)["hits"] > sum(r["hit"] for r in table(sweep)[:30])
     (earlier,) = (run / "earlier").iterdir()
