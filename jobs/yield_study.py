@@ -12,18 +12,13 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pyarrow.compute as pc
 from pymatgen.core.structure_matcher import StructureMatcher
-from scipy.optimize import minimize
-from scipy.special import expit
 
 import raywyck
 from raywyck.crystal.gene import Gene
 from raywyck.crystal.inputs import read_materials
-from raywyck.generator.choosing import WEIGHTS, signs
 from raywyck.generator.encoding import encode, prototype_keys
-from raywyck.generator.model import load_model
 from raywyck.pipeline.runtime import ray_session
 from raywyck.storage import Location
 
@@ -135,24 +130,7 @@ def narrow(study: Study) -> None:
                 print(f"  {row['id']}: {row['relaxed_sites']}, {row['e_above_hull']:.3f} eV/atom")
 
 
-def weights(study: Study) -> None:
-    """The logistic fit behind the ranking, on a weakly ranked sweep of another seed."""
-    rows = (
-        study.screen("weights", candidates=1400, samples=100_000, release=False, seed=100).table().to_pylist()
-    )
-    ranker = load_model("bundled").ranker
-    assert ranker
-    known = signs(ranker.guess(encode([Gene.parse(r["space_group"], r["sites"]) for r in rows], 5))).numpy()
-    x, y = np.column_stack([known, np.ones(len(rows))]), np.array([row["hit"] for row in rows])
-    fit = minimize(
-        lambda w: np.logaddexp(0, x @ w).sum() - y @ x @ w, np.zeros(6), jac=lambda w: (expit(x @ w) - y) @ x
-    )
-    print(dict(zip(WEIGHTS, fit.x.round(2).tolist(), strict=False)))
-
-
-PARTS = {
-    part.__name__: part for part in (main_sweep, other_criteria, matches, techniques, peer, narrow, weights)
-}
+PARTS = {part.__name__: part for part in (main_sweep, other_criteria, matches, techniques, peer, narrow)}
 
 
 def main() -> None:

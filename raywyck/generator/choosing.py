@@ -43,7 +43,7 @@ def preference(genes: Columns, formula_is_taken: NDArray[np.bool_], quota: float
     return np.argsort(-merit, kind="stable")
 
 
-def signs(guess: Guess) -> torch.Tensor:
+def _signs(guess: Guess) -> torch.Tensor:
     """(n, 5), in the order of `WEIGHTS`."""
     heights = guess.e_above_hull.nan_to_num(_UNSPANNED)
     above, below = heights.relu(), (-heights).relu()
@@ -52,8 +52,8 @@ def signs(guess: Guess) -> torch.Tensor:
 
 def _log_odds_of_a_hit(guess: Guess) -> torch.Tensor:
     """Up to a constant. Among many samples, the lowest predictions are mostly errors, so the signs of an
-    unsure guess count too. The weights are a logistic fit, which `jobs/yield_study.py` repeats."""
-    return signs(guess) @ torch.tensor([*WEIGHTS.values()])
+    unsure guess count too. The weights are a logistic fit to 1,400 relaxed, weakly ranked genes."""
+    return _signs(guess) @ torch.tensor([*WEIGHTS.values()])
 
 
 def _place(keys: np.ndarray, merit: np.ndarray) -> NDArray[np.intp]:
