@@ -51,7 +51,7 @@ Peer = Callable[[Cell], tuple[float, int, Cell]]  # gives the energy, the steps 
 def stock_peers(potential: str, weights: str | None) -> dict[str, Peer]:
     """chgnet's `StructOptimizer`, or matgl's `Relaxer` with the paper's weights restored."""
     if potential == "chgnet":
-        stock = StructOptimizer(use_device="cpu")
+        stock: Any = StructOptimizer(use_device="cpu")
     else:
         stock = MatglRelaxer(load_matgl(read_weights(weights), onto_destination=True))
     return {FIRE: partial(fire, stock), BFGS_PEER: partial(bfgs, stock)}

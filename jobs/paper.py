@@ -29,7 +29,7 @@ from raywyck.storage import Location
 
 FULL_SIZE = 1000  # samples in a row of Table 3
 # Valid samples as they come, each built once and relaxed in its own group.
-PROTOCOL = {"keep_known": True, "keep_repeats": True, "starts": 1, "release": False}
+PROTOCOL: dict[str, Any] = {"keep_known": True, "keep_repeats": True, "starts": 1, "release": False}
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def train_all(plan: Plan, source: str) -> None:
     epochs = n_epochs(TrainSettings.load(None, {"data": "-", "out": "-", "preset": plan.preset}), n_training)
     for experiment in plan.experiments():
         note(f"training {experiment.model}")
-        options = {"n_elements": experiment.counts, "preset": plan.preset, "epochs": epochs}
+        options: dict[str, Any] = {"n_elements": experiment.counts, "preset": plan.preset, "epochs": epochs}
         raywyck.train(str(plan.genes), str(experiment.model), **options)
 
 

@@ -53,8 +53,8 @@ class Study:
         return str(self.out / name.replace(",", "").replace(" ", "-"))
 
     def screen(self, name: str, label: str = "", **options: Any) -> raywyck.Run:
-        began, options = time.monotonic(), {"reference": self.dft, "seed": SEED} | options
-        run = raywyck.screen(self.folder(name), **options)
+        began = time.monotonic()
+        run = raywyck.screen(self.folder(name), seed=SEED, **({"reference": self.dft} | options))
         summary = run.summary
         print(
             f"{name} {label}: {summary['hits']} hits of {summary['candidates']}, "
