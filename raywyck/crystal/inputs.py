@@ -156,7 +156,7 @@ def _read_row(table: Table, row: Row) -> Cell | Gene:
     if cif := table.cell(row, "cif"):
         return read_cif(cif)
     if not table.cell(row, "sites") and (labels := table.cell(row, "wyckoff_dic")):
-        return Gene.parse(table.cell(row, "spacegroup.number"), _wycryst_sites(labels))
+        return Gene.parse(table.cell(row, "spacegroup.number"), _wycryst_sites(" ".join(labels.split())))
     if not table.cell(row, "sites"):
         raise InputError("has neither a structure nor sites")
     if re.fullmatch(r"\d+[a-zA](\s+\w+:\S+)*", table.cell_after(row, "sites")):

@@ -77,11 +77,12 @@ def read_table(file: Location, *layouts: Sequence[str]) -> Table:
     except UnicodeDecodeError as error:
         raise InputError(f"{file}: is not UTF-8 text; save it as CSV UTF-8") from error
     csv.field_size_limit(max(len(text), csv.field_size_limit()))
-    for delimiter in _DELIMITERS:
+    # A row with one word may be a title such as "CIF", so it is the header only if no other row is.
+    for least_cells, delimiter in itertools.product((2, 1), _DELIMITERS):
         lines = io.StringIO(text, newline=None)
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         for header in itertools.islice(reader, _HEADER_WITHIN):
-            if _is_header(header, layouts, file):
+            if sum(map(bool, header)) >= least_cells and _is_header(header, layouts, file):
                 body = csv.reader(lines, reader.dialect, strict=True)
                 rows = list(_rows(body, header, reader.line_num, file))
                 return Table(file, [title.strip() for title in header], rows)
@@ -112,8 +113,6 @@ def _text(cell: object) -> str:
 
 def _is_header(cells: list[str], layouts: Sequence[Sequence[str]], file: Location) -> bool:
     titles = Counter(map(_key, cells))
-    if len(cells) > 1 and not any(cells[1:]):  # a title, even if it is "CIF"
-        return False
     if not any(titles.keys() >= set(layout) for layout in layouts):
         return False
     if doubled := [name for layout in layouts for name in layout if titles[name] > 1]:

@@ -79,6 +79,7 @@ def test_cdvae_tables_folders_and_blocks(tmp_path):
         TABLE,
         "\ufeff" + TABLE.replace("\n", "\r\n"),
         TABLE.replace("\n", "\r"),
+        "CIF,,\n" + TABLE,
         "My genes,,\n\n" + TABLE.replace("\n", "\n,,\n"),
         TABLE.replace("material_id,space_group,sites", "Material ID , Space Group, SITES"),
         "material_id;space_group;sites\n001;225;Na:4b Cl:4a\nNaN;62;Ca:4c O:4c, 8d Ti:4a\n",
@@ -88,6 +89,12 @@ def test_cdvae_tables_folders_and_blocks(tmp_path):
 def test_a_table_as_spreadsheets_save_it(cli, tmp_path, saved):
     (tmp_path / "genes.csv").write_bytes(saved.encode())
     assert cli("genes", tmp_path / "genes.csv") == (0, CANONICAL, "")
+
+
+@pytest.mark.parametrize("padding", ["", ",,"])
+def test_a_table_with_nothing_but_a_cif_column(tmp_path, padding):
+    (tmp_path / "a.csv").write_text(f'cif{padding}\n"{ROCK_SALT.replace(chr(34), chr(39))}"{padding}\n')
+    assert [entry.gene.formula for entry in read_inputs([str(tmp_path / "a.csv")])] == ["NaCl"]
 
 
 def test_an_unquoted_comma_never_gives_a_shorter_gene(cli, tmp_path):
