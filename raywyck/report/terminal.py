@@ -27,7 +27,7 @@ def show_summary(summary: dict[str, Any]) -> None:
         of_hits = summary["of_the_hits"]
         doubts = [
             f"{of_hits['stable_on_run_hull']:,} stay under the threshold on the run's own hull",
-            f"the reference lacks a binary for {of_hits['missing_binaries']:,}",
+            f"{of_hits['missing_binaries']:,} may owe their place to a binary that the reference lacks",
         ]
         if summary["confirmation"]:
             doubts.append(f"{of_hits['confirmed']:,} are confirmed by {summary['confirmation']['potential']}")

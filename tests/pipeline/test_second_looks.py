@@ -98,6 +98,7 @@ def test_confirming_gives_what_m3gnet_gives_as_the_runs_potential(
         assert row["confirmed"] == (-0.1 <= again["e_above_hull"] < 0.08)
 
 
+@pytest.mark.slow
 def test_any_matgl_potential_with_a_reference_of_its_own(cli, tmp_path):
     potential = ["--potential", "matgl", "--weights", untrained("TensorNet", tmp_path / "weights")]
     silicon = CASES / "cif/Si_origin2.cif"

@@ -90,7 +90,9 @@ def test_the_contract_of_a_potential(any_potential):
     assert refused.status == "unsupported_element" and begun.crystal.fits_gene()
 
 
-@pytest.mark.parametrize("number", range(1, 231))
+@pytest.mark.parametrize(
+    "number", [pytest.param(n, marks=pytest.mark.slow if n % 8 != 2 else ()) for n in range(1, 231)]
+)
 def test_a_random_crystal_of_each_group(number, ours_and_stock):
     assert_equal_to_stock([plausible_crystal(number)], *ours_and_stock)
 
