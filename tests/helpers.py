@@ -66,7 +66,7 @@ def untrained(kind, folder):
     model = TensorNet(**shared) if kind == "TensorNet" else M3GNet(**shared, **widths)
     for name, weights in model.named_parameters():
         if "update_network_bond.layers" in name:  # or angles would count for too little to show a mistake
-            weights.data *= 1000
+            weights.data *= 1000 if kind == "M3GNet" else 1
     offsets = -torch.rand(len(model.element_types))
     Potential(model, data_std=3.0 if kind == "TensorNet" else 300.0, element_refs=offsets).save(folder)
     return folder

@@ -1,7 +1,7 @@
+from raywyck.crystal.formats import from_pymatgen
 from raywyck.crystal.gene import Gene
 from raywyck.crystal.inputs import Material
 from raywyck.crystal.symmetry import find_gene
-from raywyck.relax.release import rattled
 from raywyck.stability.novelty import KnownSet, bundled_genes, find_repeats
 from tests.helpers import crystal
 
@@ -33,6 +33,6 @@ def test_only_the_lowest_of_the_same_crystal_is_unique():
     assert find_repeats(
         [lambda: swollen, lambda: CAESIUM_CHLORIDE, lambda: ROCK_SALT], [0.05, 0.01, 0.0], 0.08
     ) == [0]
-    supercell = rattled(crystal(225, "Na:4a Cl:4b", 4.0), 0).primitive()
+    supercell = from_pymatgen((ROCK_SALT.to_pymatgen() * (2, 2, 1)).translate_sites([0], [0.01, 0, 0]))
     assert find_repeats([lambda: supercell, lambda: ROCK_SALT], [0.01, 0.0], 0.08) == [0]
     assert find_repeats([lambda: ONE, lambda: OTHER], [0.0, 0.0], 0.08) == []
