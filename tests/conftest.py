@@ -18,21 +18,21 @@ settings.load_profile("seeded")
 dedicate_process()
 
 
+def folder_named_by(variable, contents):
+    if not os.environ.get(variable):
+        pytest.skip(f"{variable} names no folder with {contents}")
+    return Path(os.environ[variable])
+
+
 @pytest.fixture(scope="session")
 def data():
     """The Materials Project tables, which are not part of this repository."""
-    folder = os.environ.get("RAYWYCK_TEST_DATA")
-    if not folder:
-        pytest.skip("RAYWYCK_TEST_DATA names no folder of Materials Project tables")
-    return Path(folder)
+    return folder_named_by("RAYWYCK_TEST_DATA", "Materials Project tables")
 
 
 @pytest.fixture(scope="session")
 def m3gnet_weights():
-    folder = os.environ.get("RAYWYCK_TEST_M3GNET")
-    if not folder:
-        pytest.skip("RAYWYCK_TEST_M3GNET names no folder with the paper's M3GNet")
-    return Path(folder)
+    return folder_named_by("RAYWYCK_TEST_M3GNET", "the paper's M3GNet")
 
 
 @pytest.fixture(scope="session")

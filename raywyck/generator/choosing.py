@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from raywyck.crystal.gene import Gene
-from raywyck.generator.encoding import encode, hashed, prototype_keys
+from raywyck.generator.encoding import element_keys, encode, prototype_keys
 from raywyck.generator.ranker import Guess, Ranker
 
 Columns = dict[str, np.ndarray]
@@ -29,7 +29,7 @@ def appraise(genes: Sequence[Gene], ranker: Ranker, is_known: NDArray[np.bool_])
         "predicted_e_above_hull": guess.e_above_hull.double().numpy(),
         "score": _log_odds_of_a_hit(guess).double().numpy() + _KNOWN * is_known,
         "prototype": prototype_keys(encoded)[0].numpy(),
-        "system": (hashed(encoded.numbers) * (encoded.numbers > 0)).sum(dim=1).numpy(),
+        "system": element_keys(encoded.numbers).sum(dim=1).numpy(),
     }
 
 

@@ -106,6 +106,11 @@ def hashed(values: Tensor) -> Tensor:
     return values ^ (values >> 32)
 
 
+def element_keys(numbers: Tensor) -> Tensor:
+    """Their sum names a chemical system."""
+    return hashed(numbers) * (numbers > 0)
+
+
 def prototype_keys(genes: Encoded) -> tuple[Tensor, Tensor]:
     """A key (n,) for each canonical gene's prototype, and one (n, slots) for each slot's role in it."""
     slots = hashed((genes.counts * hashed(torch.arange(N_LETTERS))).sum(dim=2))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from raywyck.generator.encoding import N_ELEMENT_CLASSES, hashed
+from raywyck.generator.encoding import N_ELEMENT_CLASSES, element_keys
 
 _MOST_PIVOTS = 50
 _TOLERANCE = 1e-6  # eV/atom, and of a fraction
@@ -31,7 +31,7 @@ class Phases(NamedTuple):
 
 class QuickHull:
     def __init__(self, phases: Phases) -> None:
-        self._systems, order = _element_keys(phases.numbers).sum(dim=1).sort(stable=True)
+        self._systems, order = element_keys(phases.numbers).sum(dim=1).sort(stable=True)
         self._phases = phases.select(order)
         is_element = (phases.numbers > 0).sum(dim=1) == 1
         self._elements = torch.full((N_ELEMENT_CLASSES,), _NO_ELEMENT).scatter_reduce(
@@ -75,7 +75,7 @@ class QuickHull:
         and its energy."""
         n_slots = numbers.shape[1]
         subsets = (torch.arange(1, 2**n_slots)[:, None] >> torch.arange(n_slots)) & 1
-        keys = (_element_keys(numbers)[:, None] * subsets).sum(dim=2)
+        keys = (element_keys(numbers)[:, None] * subsets).sum(dim=2)
         firsts = torch.searchsorted(self._systems, keys).flatten()
         counts = torch.searchsorted(self._systems, keys, right=True).flatten() - firsts
         counts *= ((numbers > 0)[:, None] >= subsets).all(dim=2).flatten()
@@ -94,8 +94,3 @@ def stable_rows(phases: Phases) -> Tensor:
         heights = QuickHull(phases.select(torch.cat([stable, rows]))).energies_above(phases.select(rows))
         stable = torch.cat([stable, rows[heights < 10 * _TOLERANCE]])
     return stable
-
-
-def _element_keys(numbers: Tensor) -> Tensor:
-    """Their sum names a chemical system."""
-    return hashed(numbers) * (numbers > 0)

@@ -23,6 +23,7 @@ from raywyck.pipeline.write_report import write_report
 from raywyck.relax.candidates import Effort
 from raywyck.relax.recipe import Recipe, load_recipe
 from raywyck.report.progress import busy, note
+from raywyck.report.results import TABLE
 from raywyck.settings import ScreenSettings
 from raywyck.stability.entries import DFT
 from raywyck.stability.novelty import KnownSet, bundled_genes
@@ -45,7 +46,7 @@ def screen(settings: ScreenSettings) -> dict[str, Any]:
     run = RunFolder(Location.of(settings.out))
     with run.claimed(identity) as check_lease:
         seconds, looks = run.summary().get("seconds", {}), SecondLooks.of(run, criteria)
-        table = run.scratch / uuid.uuid4().hex / "candidates.parquet"
+        table = run.scratch / uuid.uuid4().hex / TABLE
         with ray_session(settings.cpus) as cluster:
             cluster.check_is_shared(run.root)
             with _timed(seconds, "propose"):
@@ -82,8 +83,9 @@ def screen(settings: ScreenSettings) -> dict[str, Any]:
 def _criteria(settings: ScreenSettings, model: Model, recipe: Recipe) -> Criteria:
     if not settings.reference and not recipe.fits_dft:
         raise SettingsError(f"{recipe.name} needs a --reference that `raywyck reference` built with it")
-    default = "bundled" if settings.potential == "chgnet" else "mp"
-    references = [load_reference(name) for name in settings.reference or [default]]
+    references = [
+        load_reference(name) for name in settings.reference or [_default_reference(settings.potential)]
+    ]
     for reference in references:
         check_fit(reference, recipe.name, recipe.fits_dft)
     digests = [model.training_genes, *([bundled_genes()] if settings.bundled_known else [])]
@@ -97,14 +99,16 @@ def _criteria(settings: ScreenSettings, model: Model, recipe: Recipe) -> Criteri
     return criteria
 
 
+def _default_reference(potential: str) -> str:
+    return "bundled" if potential == "chgnet" else "mp"
+
+
 def _confirmation(potential: str, settings: ScreenSettings, references: list[Reference]) -> Confirmation:
     """Unless told otherwise: on the run's first DFT reference, or else on the potential's default."""
     recipe = load_recipe(potential, settings.weights)
     dft = [reference for reference in references if reference.energy_source == DFT]
     if settings.confirm_reference or not dft:
-        reference = load_reference(
-            settings.confirm_reference or ("bundled" if potential == "chgnet" else "mp")
-        )
+        reference = load_reference(settings.confirm_reference or _default_reference(potential))
     else:
         reference = dft[0]
     check_fit(reference, recipe.name, recipe.fits_dft)
