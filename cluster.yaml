@@ -3,6 +3,7 @@
 cluster_name: raywyck
 max_workers: 12
 idle_timeout_minutes: 3
+auth_mode: token  # `ray up` gives the nodes the token of the machine that it runs on
 
 provider:
   type: aws
@@ -14,9 +15,8 @@ auth:
 
 docker:
   container_name: raywyck
-  head_image: rayproject/ray:2.61.0-py311-cpu
-  worker_image: rayproject/ray:2.61.0-py311-cpu
-  run_options: [--ulimit nofile=65536:65536, --env RAY_AUTH_MODE=token, --env RAY_USAGE_STATS_ENABLED=0]
+  image: rayproject/ray:2.61.0-py311-cpu
+  run_options: [--ulimit nofile=65536:65536]
 
 available_node_types:
   head:
@@ -45,11 +45,11 @@ available_node_types:
   gpu:
     min_workers: 0
     max_workers: 8
-    resources: {CPU: 8, GPU: 1}
+    resources: {CPU: 0, GPU: 1}  # or tasks that need only a CPU would start these nodes, and keep them
     docker:
       worker_image: rayproject/ray:2.61.0-py311-cu128
     node_config:
-      InstanceType: g6e.2xlarge
+      InstanceType: g6e.xlarge
       InstanceMarketOptions: {MarketType: spot}
       IamInstanceProfile: *worker_profile
       <<: *every_node
@@ -57,21 +57,23 @@ available_node_types:
 head_node_type: head
 
 file_mounts:
-  ~/.ray/auth_token: ~/.ray/auth_token  # from `ray get-auth-token --generate`
   ~/raywyck/pyproject.toml: ./pyproject.toml
   ~/raywyck/constraints.txt: ./constraints.txt
   ~/raywyck/README.md: ./README.md
   ~/raywyck/raywyck: ./raywyck
 rsync_exclude: ["**/__pycache__", "**/*.so"]
 
-setup_commands:
+setup_commands: []  # Ray would run these twice on each worker
+head_setup_commands: &install
   - command -v gcc || (sudo apt-get update && sudo apt-get install -y gcc)
   - rm -rf /tmp/raywyck && cp -r ~/raywyck /tmp/raywyck
   - pip install -c /tmp/raywyck/constraints.txt /tmp/raywyck
+worker_setup_commands: *install
 
 head_start_ray_commands:
   - ray stop
-  - ray start --head --port=6379 --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
+  - ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
+    --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
   - ray start --address=$RAY_HEAD_IP:6379

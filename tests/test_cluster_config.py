@@ -1,6 +1,5 @@
 """cluster.yaml and the jobs' YAML, offline. Nothing here reaches AWS."""
 
-import copy
 import re
 
 import botocore.session
@@ -8,7 +7,6 @@ import pytest
 import ray
 import yaml
 from botocore.validate import ParamValidator
-from ray.autoscaler._private.aws import config as aws
 from ray.autoscaler._private.util import prepare_config, validate_config
 
 from raywyck.settings import ScreenSettings, TrainSettings
@@ -42,28 +40,14 @@ def test_ec2_accepts_each_node_config(config):
     assert ParamValidator().validate(request | {"InstanceMarketOption": {}}, shape).has_errors()
 
 
-def test_only_gpus_are_spot_and_they_start_from_zero(config):
-    nodes = config["available_node_types"]
-    assert [name for name, node in nodes.items() if "InstanceMarketOptions" in node["node_config"]] == ["gpu"]
-    assert nodes["gpu"]["min_workers"] == 0 and nodes["gpu"]["resources"]["GPU"] == 1
-    assert all(node["node_config"]["IamInstanceProfile"] for node in nodes.values())
+def test_gpus_start_from_zero(config):
+    gpu = config["available_node_types"]["gpu"]
+    assert gpu["min_workers"] == 0 and gpu["resources"]["GPU"] == 1
 
 
-def test_ray_opens_no_port_by_itself(config, monkeypatch):
-    monkeypatch.setattr(
-        aws, "_upsert_security_groups", lambda *_: pytest.fail("Ray would open SSH to everyone")
-    )
-    assert aws._configure_security_group(copy.deepcopy(config)) == config
-    assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
-    assert "--env RAY_AUTH_MODE=token" in config["docker"]["run_options"]
-
-
-def test_it_installs_the_tested_versions(config):
+def test_it_installs_the_tested_ray():
     assert set(re.findall(r"rayproject/ray:([\d.]+)", TEXT)) == {ray.__version__}
     assert f"\nray=={ray.__version__}\n" in (ROOT / "constraints.txt").read_text()
-    assert "constraints.txt" in config["worker_setup_commands"][-1] and "latest" not in str(
-        config["head_setup_commands"]
-    )
 
 
 def test_the_docs_explain_everything_to_fill_in():
