@@ -27,6 +27,7 @@ from raywyck.generator.constraints import Constraints
 from raywyck.generator.model import load_model
 from raywyck.generator.sampling import Sampler
 from raywyck.pipeline.criteria import Criteria
+from raywyck.pipeline.lease import lease
 from raywyck.pipeline.propose import Source, propose_samples
 from raywyck.pipeline.reduce import reduce
 from raywyck.pipeline.run_folder import RELAXED, RunFolder, Shard
@@ -72,7 +73,7 @@ def invent_results(item: dict[str, Any], run: RunFolder, hull: "ray.ObjectRef[Hu
     for row, gene, depth, height in zip(rows, genes, depths, heights, strict=True):
         row |= {"crystal": random_crystal(gene, 25.0, generator).to_json(), "status": "ok"}
         row |= {"energy_per_atom": height - depth, "starts": 1, "steps": 1, "seconds": 0.0}
-    run.relaxed(shard).write_table(pa.Table.from_pylist(rows, RELAXED))
+    run.store_relaxed(shard, pa.Table.from_pylist(rows, RELAXED))
     return item
 
 
@@ -109,9 +110,9 @@ def main() -> None:
     parser.add_argument("count", type=int)
     parser.add_argument("--out", type=Location.of, required=True)
     arguments = parser.parse_args()
-    with ray_session() as cluster:
+    with lease(arguments.out) as held, ray_session() as cluster:
         {"propose": time_propose, "reduce": time_reduce}[arguments.stage](
-            RunFolder(arguments.out), arguments.count, cluster
+            RunFolder(arguments.out, held), arguments.count, cluster
         )
 
 

@@ -102,10 +102,17 @@ class Location:
     def read_table(self, columns: list[str] | None = None) -> pa.Table:
         return parse_parquet(self.read(), columns)
 
+    def read_row_group(self, number: int) -> pa.Table:
+        """Without fetching the others."""
+        with self.filesystem.open_input_file(self.path) as file:
+            return pq.ParquetFile(file, page_checksum_verification=True).read_row_group(
+                number, use_threads=False
+            )
+
     @contextmanager
     def writer(self) -> Iterator[pa.NativeFile]:
-        """Readers see the whole file or none of it. A name that ends in `.gz` is compressed."""
-        if not self.is_local:  # an object store shows an object only once it is complete
+        """Readers see nothing of the file until it is closed. A name that ends in `.gz` is compressed."""
+        if not self.is_local:  # after an exception in the caller, an object store keeps what was written
             with self.filesystem.open_output_stream(self.path) as stream:
                 yield stream
             return
@@ -140,9 +147,11 @@ class Location:
     def write_json(self, value: Any) -> None:
         self.write((json.dumps(value, indent=2, allow_nan=False) + "\n").encode())
 
-    def write_table(self, table: pa.Table) -> None:
-        sink = pa.BufferOutputStream()
-        pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
+    def write_table(self, *row_groups: pa.Table) -> None:
+        sink, schema = pa.BufferOutputStream(), row_groups[0].schema
+        with pq.ParquetWriter(sink, schema, compression="zstd", write_page_checksum=True) as writer:
+            for table in row_groups:
+                writer.write_table(table)
         self.write(sink.getvalue().to_pybytes())
 
     def remove(self) -> None:

@@ -135,7 +135,7 @@ def write_cif(crystal: Crystal) -> str:
         ),
     ]
     seen: Counter[int] = Counter()
-    for (z, _), (x, y, w) in zip(crystal.gene, crystal.coordinates.round(8) % 1, strict=True):
+    for (z, _), (x, y, w) in zip(crystal.gene, (crystal.coordinates.round(8) % 1).tolist(), strict=True):
         seen[z] += 1
         lines.append(f"{SYMBOLS[z]}{seen[z]} {SYMBOLS[z]} {x:.8f} {y:.8f} {w:.8f} 1")
     return "\n".join(lines) + "\n"

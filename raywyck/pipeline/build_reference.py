@@ -7,7 +7,7 @@ from raywyck.crystal.inputs import digest_inputs, read_materials
 from raywyck.errors import InputError, SettingsError
 from raywyck.pipeline.evaluate import evaluate, shard_size
 from raywyck.pipeline.propose import propose_inputs
-from raywyck.pipeline.run_folder import RunFolder, Shard
+from raywyck.pipeline.run_folder import RunFolder, Shard, claimed
 from raywyck.pipeline.runtime import ray_session
 from raywyck.relax.candidates import Effort
 from raywyck.relax.recipe import load_recipe
@@ -27,16 +27,16 @@ def build_reference(settings: ReferenceSettings) -> int:
         materials = read_materials(settings.structures, note)
     if gene_only := next((material for material in materials if material.cell is None), None):
         raise InputError(f"{gene_only.id} is a gene, but a reference is built from structures")
-    run = RunFolder(Location.of(f"{settings.out}.run"))
-    with run.claimed({"inputs": digest_inputs(materials), "potential": recipe.name}) as check_lease:
+    identity = {"inputs": digest_inputs(materials), "potential": recipe.name}
+    with claimed(Location.of(f"{settings.out}.run"), identity) as run:
         with ray_session(settings.cpus) as cluster:
-            cluster.check_is_shared(run.root)
+            cluster.check_is_shared(run.held_by)
             shards = propose_inputs(run, materials, shard_size(len(materials), settings, cluster))
             evaluate(run, shards, recipe, Effort(), None, settings, cluster)
         phases = list(_phases(run, shards))
         if not phases:
             raise InputError("none of the structures could be relaxed")
-        check_lease()
+        run.held_by.check()
         write_reference(out, phases, recipe.name)
     run.root.remove()
     return len(phases)

@@ -8,6 +8,7 @@ Ray retries a shard whose process died. After a few deaths the shard is taken ap
 import json
 import logging
 import math
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -169,10 +170,8 @@ class _Actor:
         seconds = (item.get("seconds", 0) + time.process_time() - began) / len(rows)
         for row, result in zip([row for row in rows if not row["status"]], results, strict=True):
             row |= vars(result) | {"crystal": result.crystal and result.crystal.to_json()}
-        run.second_looks(shard).remove()  # they were of results that are gone
-        run.relaxed(shard).write_table(
-            pa.Table.from_pylist([row | {"seconds": seconds} for row in rows], RELAXED)
-        )
+        table = pa.Table.from_pylist([row | {"seconds": seconds} for row in rows], RELAXED)
+        run.store_relaxed(shard, table)
 
     def _relax(
         self, candidates: Sequence[Candidate], recipe: Recipe, deaths: int, built: str | None = None
@@ -185,7 +184,10 @@ class _Actor:
                     return self._relaxers[recipe.name](starts, job.effort, feed)
             except Exception:
                 _log.exception("relaxing a shard failed")
-        torch.cuda.empty_cache()
+        try:
+            torch.cuda.empty_cache()
+        except RuntimeError:  # a CUDA fault lasts as long as its process, so let Ray start another
+            os._exit(1)
         return evaluate_apart(candidates, recipe, job.effort, job.hang_seconds, job.use_gpu)
 
 

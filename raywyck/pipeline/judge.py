@@ -7,11 +7,11 @@ from raywyck.crystal.crystal import Crystal
 from raywyck.crystal.gene import Gene
 from raywyck.pipeline.criteria import Criteria
 from raywyck.pipeline.run_folder import Shard
-from raywyck.pipeline.second_looks import SecondLooks, wanted_rows
+from raywyck.pipeline.second_looks import SecondLooks
 from raywyck.relax.release import CLEARLY_LOWER
 from raywyck.relax.status import Status
 from raywyck.stability.chemistry import is_charge_balanced, missing_binaries
-from raywyck.stability.judging import judge
+from raywyck.stability.judging import Verdict, judge
 
 Row = dict[str, Any]
 
@@ -19,7 +19,7 @@ Row = dict[str, Any]
 def read_results(looks: SecondLooks, shard: Shard) -> list[Row]:
     """The shard's rows, each with the lowest crystal found and any second potential's energy for it."""
     rows = looks.run.relaxed(shard).read_table().to_pylist()
-    released, confirmed = wanted_rows(looks.released(shard)), wanted_rows(looks.confirmed(shard))
+    released, confirmed = map(looks.wanted_rows, (looks.released(shard), looks.confirmed(shard)))
     for row in rows:
         if look := released.get(row["index"]):
             row |= {name: row[name] + look[name] for name in ("steps", "seconds")}
@@ -47,12 +47,13 @@ def judge_rows(rows: Sequence[Row], criteria: Criteria) -> None:
     first = criteria.references[0]
     for row in rows:
         row |= {"reference": first.name, "novel": False}
-        if row["status"] == Status.OK:
-            row |= _describe(Crystal.from_json(row["crystal"]), criteria)
-        else:
+        if row["status"] != Status.OK:
             formula = row["sites"] and Gene.parse(row["space_group"], row["sites"]).formula
             row |= {"formula": formula, "energy_per_atom": None}
     relaxed = [row for row in rows if row["status"] == Status.OK]
+    crystals = [Crystal.from_json(row["crystal"]) for row in relaxed]
+    for row, crystal, verdict in zip(relaxed, crystals, judge(crystals, criteria.known), strict=True):
+        row |= _describe(crystal, verdict, criteria)
     phases = [(row["amounts"], row["energy_per_atom"]) for row in relaxed]
     for column, reference in zip(criteria.hull_columns, criteria.references, strict=True):
         for row, energy in zip(relaxed, reference.hull.energies_above(phases), strict=True):
@@ -69,8 +70,8 @@ def judge_rows(rows: Sequence[Row], criteria: Criteria) -> None:
             row |= {"confirm_e_above_hull": energy, "confirmed": criteria.is_stable(energy)}
 
 
-def _describe(crystal: Crystal, criteria: Criteria) -> Row:
-    verdict, amounts = judge(crystal, criteria.known), crystal.gene.amounts
+def _describe(crystal: Crystal, verdict: Verdict, criteria: Criteria) -> Row:
+    amounts = crystal.gene.amounts
     return {
         "amounts": amounts,
         "formula": crystal.gene.formula,

@@ -5,8 +5,9 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 from raywyck.errors import RaywyckError
 from raywyck.report.progress import note
@@ -18,42 +19,61 @@ _BEAT = 1.0  # seconds
 _DEAD_AFTER = 12.0  # seconds without a beat, measured here, so that the drivers' clocks need not agree
 
 
-@contextmanager
-def lease(folder: Location) -> Iterator[Callable[[], None]]:
-    """Yields a check, for before a step that two drivers must not both take.
+@dataclass(frozen=True)
+class Lease:
+    """It can be sent to a worker, so that whoever writes for a driver can check it."""
 
-    Each driver writes a file of its own and then looks for others, so the later of two sees the earlier.
-    """
-    own, stop = folder / FOLDER / uuid.uuid4().hex, threading.Event()
+    folder: Location
+    name: str
+
+    @property
+    def beats(self) -> Location:
+        return self.folder / FOLDER / self.name
+
+    @property
+    def claim(self) -> Location:
+        """Written only once, so a driver that wakes from a stall cannot bring it back."""
+        return self.folder / FOLDER / f".{self.name}"
+
+    def check(self) -> None:
+        if not self.claim.is_file():
+            raise RaywyckError(f"another raywyck took over {self.folder} while this one was stalled")
+
+    def end(self) -> None:
+        self.claim.remove()
+        self.beats.remove()
+
+
+@contextmanager
+def lease(folder: Location) -> Iterator[Lease]:
+    """Each driver writes its own file and then looks for others, so the later of two sees the earlier."""
+    own, stop = Lease(folder, uuid.uuid4().hex), threading.Event()
 
     def beat() -> None:
-        own.write_json({"host": socket.gethostname(), "process": os.getpid(), "time": time.time()})
+        own.beats.write_json({"host": socket.gethostname(), "process": os.getpid(), "time": time.time()})
 
     def keep_beating() -> None:
         while not stop.wait(_BEAT):
             with suppress(OSError):  # a full disk or a lost connection also shows in the work itself
-                if own.is_file():
+                if own.claim.is_file():
                     beat()
 
-    def check() -> None:
-        if not own.is_file():
-            raise RaywyckError(f"another raywyck took over {folder} while this one was stalled")
-
+    own.claim.write(b"")
     beat()
     heart = threading.Thread(target=keep_beating, daemon=True)
     heart.start()
     try:
         _outlast([file for file in (folder / FOLDER).files() if file.name != own.name], folder)
-        yield check
+        yield own
     finally:
         stop.set()
         heart.join()
         with suppress(OSError):
-            own.remove()
+            own.end()
 
 
 def _outlast(others: list[Location], folder: Location) -> None:
-    """Remove the files of drivers that have died. Raises if one is alive."""
+    """End the leases of drivers that have died. Raises if one is alive."""
     if not others:
         return
     note(f"checking that no other raywyck is working in {folder}")
@@ -64,7 +84,7 @@ def _outlast(others: list[Location], folder: Location) -> None:
             if (now := _last_beat(file)) and now != before:
                 raise RaywyckError(f"{folder} is in use by process {now['process']} on {now['host']}")
     for file in others:
-        file.remove()
+        Lease(folder, file.name).end()
 
 
 def _last_beat(file: Location) -> dict[str, object] | None:

@@ -1,6 +1,6 @@
 """Reduce: relaxed shards become `candidates.parquet`, with E_hull, symmetry, uniqueness, novelty and hits.
 
-Tasks judge parts of the run. Others then compare the results of each formula, and set each part against the
+Tasks judge parts of the run, then compare the results of each formula, and then set each part against the
 run's own hull. The driver streams the parts into one file: it holds one at a time, the indices of the
 repeats, and the results that lie below the reference's hull.
 """
@@ -8,6 +8,7 @@ repeats, and the results that lie below the reference's hull.
 import math
 import uuid
 import zlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -32,13 +33,13 @@ from raywyck.stability.judging import SUSPECT_BELOW
 from raywyck.stability.novelty import find_repeats
 from raywyck.storage import Location
 
-_PART_ROWS, _BUCKET_ROWS = 5_000, 20_000
+_PART_ROWS, _BUCKET_ROWS = 5_000, 25_000
+_MOST_RETRIES = 20  # by default, Ray repeats for ever a task that kills its process
 _COUNTED = {"index": pa.int64(), "seconds": pa.float64()}
 _PLACED = ["formula", "energy_per_atom", "e_above_hull"]
 _RIVALS = pa.schema(
     {
         "index": pa.int64(),
-        "bucket": pa.int64(),
         "formula": pa.string(),
         "e_above_hull": pa.float64(),
         "crystal": pa.string(),
@@ -60,7 +61,7 @@ class _Work:
         return self.scratch / f"judged-{part}.parquet"
 
     def rivals(self, part: int) -> Location:
-        """What comparing the part's results takes, and no more."""
+        """What comparing the part's results takes, with a row group for each bucket of formulas."""
         return self.scratch / f"rivals-{part}.parquet"
 
     def on_own_hull(self, part: int) -> Location:
@@ -76,20 +77,26 @@ def reduce(
     n_buckets = max(math.ceil(n_candidates / _BUCKET_ROWS), cpus)
     work = _Work(looks, looks.run.scratch / uuid.uuid4().hex, parts, n_candidates, n_buckets)
     shared = ray.put(work)
-    with progress.stage(
-        "reduce", "candidates", n_candidates, 0, lambda: cluster.shortage("CPU", 1)
-    ) as advance:
-        for row in one_block_each(range(len(parts))).map(partial(_judge_part, shared=shared)).iter_rows():
-            advance(row["count"])
-        compare = partial(_compare, shared=shared, hulls=ray.put(_own_hulls(work)))
-        compared = one_block_each(range(n_buckets + len(parts))).flat_map(compare)
-        repeats = pa.array([row["index"] for row in compared.iter_rows()], pa.int64())
+
+    def each(task: Callable[..., Row], count: int, unit: str) -> Iterator[Row]:
+        """The results of the numbered tasks, in order."""
+        results = one_block_each(range(count)).map(partial(task, shared=shared), max_retries=_MOST_RETRIES)
+        results.context.execution_options.preserve_order = True
+        with progress.stage("reduce", unit, count, 0, lambda: cluster.shortage("CPU", 1)) as advance:
+            for result in results.iter_rows():
+                yield result
+                advance(1)
+
+    below = [p for part in each(_judge_part, len(parts), "parts judged") for p in _below_hull(work, part)]
+    compared = each(_find_repeats, n_buckets, "groups of formulas compared")
+    repeats = pa.chunked_array([bucket["repeats"] for bucket in compared], pa.int64())
+    place = partial(_place_on_own_hull, hulls=ray.put(_own_hulls(below, criteria.references[0].hull)))
 
     tally = Tally(criteria.threshold)
     with out.writer() as sink, pq.ParquetWriter(sink, criteria.schema, compression="zstd") as writer:
-        for part in range(len(parts)):
-            table = work.judged(part).read_table().drop_columns("e_above_run_hull")
-            table = table.append_column("e_above_run_hull", work.on_own_hull(part).read_table()[0])
+        for part in each(place, len(parts), "parts written"):
+            table = work.judged(part["item"]).read_table().drop_columns("e_above_run_hull")
+            table = table.append_column("e_above_run_hull", work.on_own_hull(part["item"]).read_table()[0])
             table = _with_hits(table, repeats, criteria.threshold)
             tally.add(table)
             writer.write_table(table.select(criteria.schema.names))
@@ -110,41 +117,35 @@ def _judge_part(item: Row, shared: "ray.ObjectRef[_Work]") -> Row:
     rows = [row for shard in work.parts[part] for row in read_results(work.looks, shard)]
     rows = [row for row in rows if row["index"] < work.n_candidates]
     judge_rows(rows, work.looks.criteria)
-    relaxed = [row for row in rows if row["status"] == Status.OK]
-    for row in relaxed:
-        row["bucket"] = zlib.crc32(row["formula"].encode()) % work.n_buckets
     schema = pa.schema([*work.looks.criteria.schema, *_COUNTED.items()])
     work.judged(part).write_table(pa.Table.from_pylist(rows, schema))
-    work.rivals(part).write_table(pa.Table.from_pylist(relaxed, _RIVALS))
-    return {"count": len(rows)}
+    buckets: list[list[Row]] = [[] for _ in range(work.n_buckets)]
+    for row in rows:
+        if row["status"] == Status.OK:
+            buckets[zlib.crc32(row["formula"].encode()) % work.n_buckets].append(row)
+    work.rivals(part).write_table(*(pa.Table.from_pylist(bucket, _RIVALS) for bucket in buckets))
+    return item
 
 
-def _own_hulls(work: _Work) -> tuple[Hull, Hull]:
-    """Of the results that lie below the reference's hull, and of those together with the reference."""
-    below: list[Phase] = []
-    for part in range(len(work.parts)):
-        rows = work.judged(part).read_table(_PLACED).filter(pc.field("e_above_hull") < 0).to_pylist()
-        below += map(_phase, rows)
-    known = work.looks.criteria.references[0].hull.phases() if below else {}
-    return Hull(below), Hull([*below, *((dict(key), energy) for key, energy in known.items())])
+def _below_hull(work: _Work, item: Row) -> list[Phase]:
+    table = work.judged(item["item"]).read_table(_PLACED)
+    return [_phase(row) for row in table.filter(pc.field("e_above_hull") < 0).to_pylist()]
 
 
 def _phase(row: Row) -> Phase:
     return parse_formula(row["formula"]), row["energy_per_atom"]
 
 
-def _compare(
+def _own_hulls(below: list[Phase], reference: Hull) -> tuple[Hull, Hull]:
+    """Of the results that lie below the reference's hull, and of those together with the reference."""
+    known = reference.phases() if below else {}
+    return Hull(below), Hull([*below, *((dict(key), energy) for key, energy in known.items())])
+
+
+def _place_on_own_hull(
     item: Row, shared: "ray.ObjectRef[_Work]", hulls: "ray.ObjectRef[tuple[Hull, Hull]]"
-) -> list[Row]:
-    """The first items are buckets, and give their repeats. The rest are parts."""
-    work, number = ray.get(shared), int(item["item"])
-    if number < work.n_buckets:
-        return _repeats_in_bucket(work, number)
-    _place_on_own_hull(work, number - work.n_buckets, *ray.get(hulls))
-    return []
-
-
-def _place_on_own_hull(work: _Work, part: int, below: Hull, together: Hull) -> None:
+) -> Row:
+    work, part, (below, together) = ray.get(shared), item["item"], ray.get(hulls)
     rows = work.judged(part).read_table(_PLACED).to_pylist()
     heights = [row["e_above_hull"] for row in rows]
     phases = {i: _phase(row) for i, row in enumerate(rows) if heights[i] is not None}
@@ -152,26 +153,28 @@ def _place_on_own_hull(work: _Work, part: int, below: Hull, together: Hull) -> N
     for i, height in zip(phases, together.energies_above(list(phases.values())), strict=True):
         heights[i] = height and round(height, 9) + 0.0  # so that results on this hull tie at exactly zero
     work.on_own_hull(part).write_table(pa.table({"height": pa.array(heights, pa.float64())}))
+    return item
 
 
-def _repeats_in_bucket(work: _Work, bucket: int) -> list[Row]:
+def _find_repeats(item: Row, shared: "ray.ObjectRef[_Work]") -> Row:
+    work = ray.get(shared)
     by_formula: dict[str, list[Row]] = {}
     for part in range(len(work.parts)):
-        for row in work.rivals(part).read_table().filter(pc.field("bucket") == bucket).to_pylist():
+        for row in work.rivals(part).read_row_group(item["item"]).to_pylist():
             by_formula.setdefault(row["formula"], []).append(row)
     repeats = []
-    for rivals in by_formula.values():
+    for rivals in (rows for rows in by_formula.values() if len(rows) > 1):
         cells = [partial(_cell, row["crystal"]) for row in rivals]
         found = find_repeats(cells, [row["e_above_hull"] for row in rivals], work.looks.criteria.threshold)
-        repeats += [{"index": rivals[i]["index"]} for i in found]
-    return repeats
+        repeats += [rivals[i]["index"] for i in found]
+    return {"repeats": repeats}
 
 
 def _cell(crystal: str) -> Cell:
     return Crystal.from_json(crystal).primitive()
 
 
-def _with_hits(table: pa.Table, repeats: pa.Array, threshold: float) -> pa.Table:
+def _with_hits(table: pa.Table, repeats: pa.ChunkedArray, threshold: float) -> pa.Table:
     is_ok, energy = pc.field("status") == Status.OK.value, pc.field("e_above_hull")
     unique = is_ok & ~pc.field("index").isin(repeats)
     suspect = is_ok & (energy < SUSPECT_BELOW)

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from raywyck.errors import InputError, SettingsError
-from raywyck.pipeline.lease import lease
+from raywyck.pipeline.lease import Lease, lease
 from raywyck.report.results import PAGE, SUMMARY, TABLE
 from raywyck.storage import Location, parse_parquet
 
@@ -63,6 +63,7 @@ class Shard:
 @dataclass(frozen=True)
 class RunFolder:
     root: Location
+    held_by: Lease
 
     @property
     def scratch(self) -> Location:
@@ -97,8 +98,18 @@ class RunFolder:
 
     def add_shard(self, table: pa.Table) -> Shard:
         shard = Shard(table["index"][0].as_py(), table["index"][-1].as_py() + 1)
-        self.candidates(shard).write_table(table)
+        self.store(self.candidates(shard), table)
         return shard
+
+    def store(self, file: Location, table: pa.Table) -> None:
+        """Unless another driver has taken the folder over."""
+        self.held_by.check()
+        file.write_table(table)
+
+    def store_relaxed(self, shard: Shard, table: pa.Table) -> None:
+        self.held_by.check()
+        self.second_looks(shard).remove()  # they were of results that are gone
+        self.relaxed(shard).write_table(table)
 
     def is_relaxed(self, shard: Shard) -> bool:
         """Whether its results are there, whole, and of these very candidates."""
@@ -116,46 +127,6 @@ class RunFolder:
         finally:
             mark.remove()
 
-    @contextmanager
-    def claimed(self, settings: dict[str, Any]) -> Iterator[Callable[[], None]]:
-        """Hold the folder for work under these settings. Yields the lease's check.
-
-        Only the driver that recorded the settings ever withdraws them, so one that stalls and wakes
-        cannot write into a run with others.
-        """
-        manifest = self.root / "run.json"
-        self._check(manifest, settings)
-        with lease(self.root) as check_lease:
-            self._check(manifest, settings)
-            if is_new := not manifest.is_file():
-                manifest.write_json({"format": FORMAT, "settings": settings})
-            self.scratch.remove()
-            try:
-                yield check_lease
-            finally:
-                if is_new and not self.listed_shards():
-                    check_lease()
-                    manifest.remove()
-
-    def _check(self, manifest: Location, settings: dict[str, Any]) -> None:
-        if not manifest.is_file():
-            if self.root.is_file() or self.root.files(recursive=True):
-                raise SettingsError(
-                    f"{self.root} exists and is not a run folder: use a new or empty folder as --out"
-                )
-            return
-        stored = manifest.read_json()
-        if not isinstance(stored, dict) or stored.get("format") != FORMAT:
-            raise InputError(
-                f"{self.root}: is not a run of format {FORMAT}; a newer raywyck may have written it"
-            )
-        for name in settings | stored["settings"]:
-            if (was := stored["settings"].get(name)) != (now := settings.get(name)):
-                raise SettingsError(
-                    f"{self.root} holds work with another --{name.replace('_', '-')} ({was}, now {now}): "
-                    "use the earlier setting, or another --out"
-                )
-
     def summary(self) -> dict[str, Any]:
         """Of the last command that finished. Empty if there is none, or if it is torn."""
         try:
@@ -165,6 +136,7 @@ class RunFolder:
 
     def publish(self, table: Location, summary: dict[str, Any]) -> None:
         """Make these the run's results. Results under other criteria are kept, in `earlier/`."""
+        self.held_by.check()
         old_table, old_summary = self.root / TABLE, self.root / SUMMARY
         criteria = self.summary().get("criteria", "unknown")
         if old_table.is_file() and criteria != summary["criteria"]:
@@ -176,6 +148,45 @@ class RunFolder:
         table.move_to(old_table)
         old_summary.write_json(summary)
         self.scratch.remove()
+
+
+@contextmanager
+def claimed(root: Location, settings: dict[str, Any]) -> Iterator[RunFolder]:
+    """Hold the folder for work under these settings.
+
+    Only the driver that recorded the settings ever withdraws them, so one that stalls and wakes
+    cannot write into a run with others.
+    """
+    manifest = root / "run.json"
+    _check(root, manifest, settings)
+    with lease(root) as held:
+        _check(root, manifest, settings)
+        if is_new := not manifest.is_file():
+            manifest.write_json({"format": FORMAT, "settings": settings})
+        run = RunFolder(root, held)
+        run.scratch.remove()
+        try:
+            yield run
+        finally:
+            if is_new and not run.listed_shards():
+                held.check()
+                manifest.remove()
+
+
+def _check(root: Location, manifest: Location, settings: dict[str, Any]) -> None:
+    if not manifest.is_file():
+        if root.is_file() or root.files(recursive=True):
+            raise SettingsError(f"{root} exists and is not a run folder: use a new or empty folder as --out")
+        return
+    stored = manifest.read_json()
+    if not isinstance(stored, dict) or stored.get("format") != FORMAT:
+        raise InputError(f"{root}: is not a run of format {FORMAT}; a newer raywyck may have written it")
+    for name in settings | stored["settings"]:
+        if (was := stored["settings"].get(name)) != (now := settings.get(name)):
+            raise SettingsError(
+                f"{root} holds work with another --{name.replace('_', '-')} ({was}, now {now}): "
+                "use the earlier setting, or another --out"
+            )
 
 
 def unfinished(shards: list[Shard], is_finished: Callable[[Shard], bool]) -> list[Shard]:

@@ -18,9 +18,11 @@ import ray
 import ray.data
 import ray.exceptions
 from ray._private import ray_constants
+from ray.data.context import DEFAULT_RETRIED_IO_ERRORS
 
 from raywyck.errors import RaywyckError, SettingsError
-from raywyck.pipeline import lease
+from raywyck.pipeline.lease import Lease
+from raywyck.report.progress import LINE_EVERY, note
 from raywyck.storage import Location
 
 _TOKEN = secrets.token_hex(32)  # Ray keeps the first token that a process reads
@@ -32,6 +34,9 @@ _RAY_DATA = {
     "raise_original_map_exception": True,
     "execution_no_progress_timeout_s": -1,  # spot capacity may take hours
     "max_consecutive_actor_init_deaths": 20,  # each may be a spot node taken back
+    # Every task may be repeated, and a sweep makes enough requests to meet S3's rare refusals.
+    "retried_map_errors": list(DEFAULT_RETRIED_IO_ERRORS),
+    "max_map_retries": 8,
 }
 
 
@@ -51,14 +56,16 @@ class Cluster:
             raise SettingsError(f"--device gpu needs {needed} here, and PyTorch can use {usable}")
         return device == "gpu" or (device == "auto" and usable >= needed)
 
-    def check_is_shared(self, folder: Location) -> None:
-        """Ask a worker whether it sees the folder, which holds this driver's lease."""
-        if self.is_embedded or not folder.is_local:
+    def check_is_shared(self, held: Lease) -> None:
+        """Ask a worker whether it sees the folder."""
+        if self.is_embedded or not held.folder.is_local:
             return
-        leases = folder / lease.FOLDER
-        if not ray.get(ray.remote(Location.files).remote(leases)):
+        answer = ray.remote(Location.is_file).remote(held.claim)
+        while not ray.wait([answer], timeout=LINE_EVERY)[0]:
+            note(f"waiting for {self.shortage('CPU', 1) or 'a free CPU'}")
+        if not ray.get(answer):
             raise SettingsError(
-                f"a worker cannot see {folder}: on a cluster, --out must be on s3:// or a shared disk"
+                f"a worker cannot see {held.folder}: on a cluster, --out must be on s3:// or a shared disk"
             )
 
     def shortage(self, resource: str, needed: int) -> str | None:

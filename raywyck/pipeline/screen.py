@@ -16,7 +16,7 @@ from raywyck.pipeline.criteria import Confirmation, Criteria
 from raywyck.pipeline.evaluate import evaluate, shard_size
 from raywyck.pipeline.propose import Source, propose_inputs, propose_samples
 from raywyck.pipeline.reduce import reduce
-from raywyck.pipeline.run_folder import FORMAT, RunFolder, Shard
+from raywyck.pipeline.run_folder import FORMAT, RunFolder, Shard, claimed
 from raywyck.pipeline.runtime import Cluster, ray_session, versions
 from raywyck.pipeline.second_looks import SecondLooks
 from raywyck.pipeline.write_report import write_report
@@ -43,12 +43,11 @@ def screen(settings: ScreenSettings) -> dict[str, Any]:
         )
     effort = Effort(settings.starts, settings.max_steps, settings.seed)
     identity |= {"model": None if settings.inputs else model_digest, "potential": recipe.name, **vars(effort)}
-    run = RunFolder(Location.of(settings.out))
-    with run.claimed(identity) as check_lease:
+    with claimed(Location.of(settings.out), identity) as run:
         seconds, looks = run.summary().get("seconds", {}), SecondLooks.of(run, criteria)
         table = run.scratch / uuid.uuid4().hex / TABLE
         with ray_session(settings.cpus) as cluster:
-            cluster.check_is_shared(run.root)
+            cluster.check_is_shared(run.held_by)
             with _timed(seconds, "propose"):
                 shards, lost = _propose(run, source, settings, cluster)
             n_candidates = shards[-1].end if settings.inputs else min(shards[-1].end, settings.candidates)
@@ -73,7 +72,6 @@ def screen(settings: ScreenSettings) -> dict[str, Any]:
             "settings": settings.model_dump(),
             "versions": versions(),
         }
-        check_lease()
         run.publish(table, summary)
         with busy("writing the report"):
             write_report(run.root, summary, criteria.references[0].hull)

@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from raywyck.crystal.crystal import Crystal
+from raywyck.errors import RaywyckError
 from raywyck.pipeline.criteria import Criteria
 from raywyck.pipeline.run_folder import RunFolder, Shard, read_whole
 from raywyck.relax.candidates import Candidate, Result
@@ -66,11 +67,18 @@ class SecondLooks:
             self._update(
                 file, _minima(rows), lambda todo: release(todo, seed, lambda starts: relax(starts, recipe))
             )
-            rows += [row for row in wanted_rows(file).values() if row["crystal"]]
+            rows += [row for row in self.wanted_rows(file).values() if row["crystal"]]
         if (file := self.confirmed(shard)) and (second := self.criteria.confirmation):
             self._update(
                 file, _minima(rows), lambda todo: relax([crystal for crystal, _ in todo], second.recipe)
             )
+
+    def wanted_rows(self, file: Location | None) -> dict[int, Row]:
+        if not file:
+            return {}
+        if not self._is_current(table := file.read_table()):
+            raise RaywyckError(f"another raywyck has just written {file}: run the same command again")
+        return {row["index"]: row for row in table.to_pylist() if row["wanted"]}
 
     def _is_current(self, table: pa.Table | None) -> bool:
         return table is not None and table.schema.metadata[b"selection"].decode() == self.selection
@@ -92,11 +100,8 @@ class SecondLooks:
         for index in missing:
             rows[index]["seconds"] = (time.process_time() - began) / len(missing)
         marked = [row | {"wanted": index in wanted} for index, row in rows.items()]
-        file.write_table(pa.Table.from_pylist(marked, _SCHEMA.with_metadata({"selection": self.selection})))
-
-
-def wanted_rows(file: Location | None) -> dict[int, Row]:
-    return {row["index"]: row for row in file.read_table().to_pylist() if row["wanted"]} if file else {}
+        schema = _SCHEMA.with_metadata({"selection": self.selection})
+        self.run.store(file, pa.Table.from_pylist(marked, schema))
 
 
 def _minima(rows: list[Row]) -> Minima:

@@ -74,11 +74,11 @@ def train(settings: TrainSettings) -> Metrics:
     architecture = Architecture(
         encoded.numbers.shape[1], int(encoded.counts.max()), settings.latent_size, settings.width
     )
-    with lease(out) as check_lease:
+    with lease(out) as held:
         if (out / MANIFEST).is_file():
             return _finished(out, identity)
         with ray_session(settings.cpus) as cluster:
-            cluster.check_is_shared(out)
+            cluster.check_is_shared(held)
             state, history = _fit(settings, architecture, (training, validation), digest(identity), cluster)
             checkpoints = out / _CHECKPOINTS / digest(identity)
             ranker = fit_ranker(lessons, settings, checkpoints, cluster) if lessons else None
@@ -97,7 +97,7 @@ def train(settings: TrainSettings) -> Metrics:
         metrics = {**accuracies(vae, validation), **sizes, "history": history}
         if ranker and lessons:
             metrics["energy_model"] = {"genes": len(lessons.energies), **ranker.errors(lessons)}
-        check_lease()
+        held.check()
         (out / _CURVES).write(training_curves(history))
         model.save(out, metrics)
         (out / _CHECKPOINTS).remove()

@@ -10,7 +10,7 @@ from datetime import timedelta
 from rich import progress as bars
 from rich.console import Console
 
-_LINE_EVERY = 15.0  # seconds
+LINE_EVERY = 15.0  # seconds
 
 
 def note(message: object) -> None:
@@ -53,7 +53,7 @@ def stage(
             write_line()
             if lacking := shortage():
                 note(f"{name}: waiting for {lacking}")
-            stop.wait(_LINE_EVERY)
+            stop.wait(LINE_EVERY)
 
     with bar if on_terminal else nullcontext():
         reporter = threading.Thread(target=report, daemon=True)

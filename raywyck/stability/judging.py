@@ -1,5 +1,6 @@
-"""What is said of one relaxed crystal, apart from its energy."""
+"""What is said of a relaxed crystal, apart from its energy."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -34,11 +35,17 @@ def is_novel(crystal: Crystal, known: KnownSet) -> bool:
     return known.is_novel(_found_gene(crystal, cell), cell)
 
 
-def judge(crystal: Crystal, known: KnownSet) -> Verdict:
-    cell = crystal.primitive()
-    gene = _found_gene(crystal, cell)
+def judge(crystals: Sequence[Crystal], known: KnownSet) -> list[Verdict]:
+    """Each step runs for all of them in turn, which keeps its code in the processor's cache."""
+    cells = [crystal.primitive() for crystal in crystals]
+    genes = list(map(_found_gene, crystals, cells))
+    are_novel = list(map(known.is_novel, genes, cells))
+    return list(map(Verdict, genes, are_novel, map(_cif, crystals, cells, genes)))
+
+
+def _cif(crystal: Crystal, cell: Cell, found: Gene) -> str:
     # The file must hold the geometry that has this energy, so it takes on no more symmetry than is there.
-    if gene != crystal.gene.canonical():
+    if found != crystal.gene.canonical():
         with suppress(InputError):
             crystal = find_crystal(cell, GEOMETRY_SYMPREC)
-    return Verdict(gene, known.is_novel(gene, cell), write_cif(crystal))
+    return write_cif(crystal)

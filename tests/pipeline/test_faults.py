@@ -27,6 +27,7 @@ def namespace(kind):
         ("Au", "died or hung"),
         pytest.param("Ag", "died or hung", marks=pytest.mark.slow),
         pytest.param("Cu", "ValueError('copper')", marks=pytest.mark.slow),
+        pytest.param("Pt", "CUDA error", marks=pytest.mark.slow),
     ],
 )
 def test_a_candidate_that_kills_or_hangs_its_process_is_isolated(tmp_path, metal, detail):

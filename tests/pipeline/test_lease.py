@@ -1,9 +1,11 @@
+import pyarrow as pa
 import pytest
 
 from raywyck.errors import RaywyckError
 from raywyck.pipeline import lease as leases
-from raywyck.pipeline.lease import lease
-from raywyck.pipeline.run_folder import RunFolder
+from raywyck.pipeline.lease import Lease, lease
+from raywyck.pipeline.run_folder import CANDIDATES, Shard, claimed
+from raywyck.pipeline.runtime import Cluster
 from raywyck.storage import Location
 from tests.helpers import one_line
 
@@ -15,10 +17,10 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_a_second_driver_is_turned_away(cli, folder):
-    with lease(folder) as check:
+    with lease(folder) as held:
         code, out, err = cli("screen", "--out", folder)
         one_line((code, out, err.splitlines(keepends=True)[-1]), "is in use by process")
-        check()
+        held.check()
     assert folder.files(recursive=True) == (folder / leases.FOLDER).files() == []
 
 
@@ -30,16 +32,35 @@ def test_a_dead_drivers_folder_is_taken_over(folder, monkeypatch):
         assert not dead.is_file()
 
 
-def test_a_driver_that_was_taken_for_dead_stops(folder, monkeypatch):
-    monkeypatch.setattr(leases, "_BEAT", 60)
-    with lease(folder) as check:
-        (folder / leases.FOLDER).remove()
-        with pytest.raises(RaywyckError, match="took over"):
-            check()
+def test_a_driver_that_was_taken_for_dead_writes_no_more(folder, monkeypatch):
+    monkeypatch.setattr(leases, "_BEAT", 0.3)
+    monkeypatch.setattr(leases, "_DEAD_AFTER", 0)
+    shard = pa.Table.from_pylist([{"index": 0}], CANDIDATES)
+    with claimed(folder, {}) as stalled:
+        stalled.add_shard(shard)
+        with claimed(folder, {}) as second:
+            stalled.held_by.beats.write_json({})  # it wakes in the middle of a beat
+            files = folder.files(recursive=True)
+            for write in (
+                lambda: stalled.add_shard(pa.Table.from_pylist([{"index": 1}], CANDIDATES)),
+                lambda: stalled.store_relaxed(Shard(0, 1), shard),
+                lambda: stalled.publish(stalled.candidates(Shard(0, 1)), {"criteria": "old"}),
+            ):
+                with pytest.raises(RaywyckError, match="took over"):
+                    write()
+            assert folder.files(recursive=True) == files
+            second.store_relaxed(Shard(0, 1), shard)
+
+
+def test_a_folder_that_a_worker_cannot_see_is_refused(folder, shared_ray):
+    with lease(folder) as held:
+        Cluster(is_embedded=False).check_is_shared(held)
+    with pytest.raises(RaywyckError, match="a worker cannot see"):
+        Cluster(is_embedded=False).check_is_shared(Lease(folder, "written on the head alone"))
 
 
 def test_a_stalled_drivers_settings_stand_even_before_its_first_shard(folder, monkeypatch):
     monkeypatch.setattr(leases, "_BEAT", 60)
-    stalled, second = (RunFolder(folder).claimed({"seed": seed}) for seed in (0, 1))
+    stalled, second = (claimed(folder, {"seed": seed}) for seed in (0, 1))
     with stalled, pytest.raises(RaywyckError, match="another --seed"), second:
         pass

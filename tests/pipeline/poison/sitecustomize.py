@@ -1,10 +1,15 @@
-"""On PYTHONPATH, this makes every process die of gold, hang on silver and raise on copper."""
+"""On PYTHONPATH, this makes every process die of gold, hang on silver, raise on copper, and lose its GPU
+to platinum."""
 
 import importlib.machinery
 import os
 import signal
 import sys
 import time
+
+
+def cuda_fault():
+    raise RuntimeError("CUDA error")
 
 
 def poisoned(relax):
@@ -16,6 +21,9 @@ def poisoned(relax):
             time.sleep(3600)
         if 29 in elements:
             raise ValueError("copper")
+        if 78 in elements:
+            sys.modules["torch"].cuda.empty_cache = cuda_fault
+            cuda_fault()
         return relax(starts, *arguments)
 
     return relax_or_fail
