@@ -64,6 +64,7 @@ def lease(folder: Location) -> Iterator[Lease]:
     heart.start()
     try:
         _outlast([file for file in (folder / FOLDER).files() if file.name != own.name], folder)
+        own.check()
         yield own
     finally:
         stop.set()

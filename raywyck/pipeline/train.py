@@ -15,6 +15,7 @@ import ray.train
 import ray.train.torch
 import torch
 import torch.distributed
+from ray.train.v2._internal.constants import CHECKPOINT_MANAGER_SNAPSHOT_FILENAME
 
 from raywyck.crystal.gene import Gene
 from raywyck.crystal.inputs import read_materials
@@ -25,7 +26,7 @@ from raywyck.generator.losses import Losses, accuracies
 from raywyck.generator.model import MANIFEST, METRICS, RANKER, WEIGHTS, Model, load_model
 from raywyck.generator.training import Training, n_epochs, split, trained_vae
 from raywyck.generator.vae import Architecture
-from raywyck.pipeline.lease import lease
+from raywyck.pipeline.lease import Lease, lease
 from raywyck.pipeline.rendezvous import OneMachineConfig
 from raywyck.pipeline.runtime import Cluster, ray_session, versions
 from raywyck.pipeline.train_ranker import fit_ranker, read_lessons
@@ -53,6 +54,7 @@ class _Job:
     architecture: Architecture
     genes: "ray.ObjectRef[tuple[Encoded, Encoded]]"
     threads: int
+    held_by: Lease
     epochs_done: Location  # the first worker writes it, and the driver shows it
 
 
@@ -79,9 +81,9 @@ def train(settings: TrainSettings) -> Metrics:
             return _finished(out, identity)
         with ray_session(settings.cpus) as cluster:
             cluster.check_is_shared(held)
-            state, history = _fit(settings, architecture, (training, validation), digest(identity), cluster)
-            checkpoints = out / _CHECKPOINTS / digest(identity)
-            ranker = fit_ranker(lessons, settings, checkpoints, cluster) if lessons else None
+            name = digest(identity)
+            state, history = _fit(settings, architecture, (training, validation), name, held, cluster)
+            ranker = fit_ranker(lessons, settings, out / _CHECKPOINTS / name, cluster) if lessons else None
         vae = trained_vae(state, architecture).half().float().requires_grad_(False)  # as it is stored
         if not all(weights.isfinite().all() for weights in vae.parameters()):
             raise SettingsError(f"training diverged: lower --learning-rate from {settings.learning_rate}")
@@ -137,17 +139,17 @@ def _fit(
     architecture: Architecture,
     genes: tuple[Encoded, Encoded],
     name: str,
+    held: Lease,
     cluster: Cluster,
 ) -> tuple[bytes, list[Metrics]]:
     """Ray resumes any run of the same name, so `name` is a digest of all that the result depends on."""
-    cpus, workers, storage = cluster.count("CPU"), settings.workers, Location.of(settings.out) / _CHECKPOINTS
+    cpus, workers, storage = cluster.count("CPU"), settings.workers, held.folder / _CHECKPOINTS
     if cluster.is_embedded and workers > cpus:
         raise SettingsError(f"--workers {workers} needs as many CPUs, and Ray has {cpus}")
-    use_gpu, threads = (
-        cluster.uses_gpu(settings.device, workers),
-        cpus // workers if cluster.is_embedded else 1,
-    )
-    job = _Job(settings, architecture, ray.put(genes), min(threads, _MOST_THREADS), storage / f"{name}.json")
+    use_gpu = cluster.uses_gpu(settings.device, workers)
+    threads = min(cpus // workers, _MOST_THREADS) if cluster.is_embedded else 1
+    job = _Job(settings, architecture, ray.put(genes), threads, held, storage / f"{name}.json")
+    _remove_if_torn(storage / name / CHECKPOINT_MANAGER_SNAPSHOT_FILENAME)
     trainer = ray.train.torch.TorchTrainer(
         _work,
         train_loop_config={"job": job},
@@ -175,6 +177,16 @@ def _fit(
             follower.join()
     assert checkpoint is not None  # the last epoch always reports one
     return _read(checkpoint)
+
+
+def _remove_if_torn(checkpoint_list: Location) -> None:
+    """Ray rewrites this file in place, and would never start again from one that a crash cut short."""
+    try:
+        if checkpoint_list.is_file():
+            json.loads(checkpoint_list.read())
+    except ValueError:
+        progress.note("the list of checkpoints is torn, so training starts again")
+        checkpoint_list.remove()
 
 
 def _follow(epochs_done: Location, advance: Callable[[int], None], stop: threading.Event) -> None:
@@ -214,6 +226,7 @@ def _work(config: dict[str, _Job]) -> None:
     while training.epochs_done < epochs:
         losses = training.run_epoch(genes, rank, n_workers)
         torch.distributed.all_reduce(losses)
+        job.held_by.check()
         history.append(
             {
                 "epoch": training.epochs_done,

@@ -52,6 +52,21 @@ def test_a_driver_that_was_taken_for_dead_writes_no_more(folder, monkeypatch):
             second.store_relaxed(Shard(0, 1), shard)
 
 
+def test_a_driver_that_stalls_while_it_waits_leaves_its_successors_work_alone(folder, monkeypatch):
+    with claimed(folder, {}) as run:
+        run.add_shard(pa.Table.from_pylist([{"index": 0}], CANDIDATES))
+
+    def stall(*_):
+        for file in (folder / leases.FOLDER).files():
+            Lease(folder, file.name).end()
+        (run.scratch / "part").write(b"")
+
+    monkeypatch.setattr(leases, "_outlast", stall)
+    with pytest.raises(RaywyckError, match="took over"), claimed(folder, {}):
+        pass
+    assert (run.scratch / "part").is_file()
+
+
 def test_a_folder_that_a_worker_cannot_see_is_refused(folder, shared_ray):
     with lease(folder) as held:
         Cluster(is_embedded=False).check_is_shared(held)

@@ -3,7 +3,10 @@ import re
 
 import pytest
 
+from raywyck.errors import RaywyckError
 from raywyck.generator.model import load_model
+from raywyck.pipeline import train as training
+from raywyck.pipeline.lease import Lease
 from tests.helpers import one_line
 from tests.pipeline.runs import table, training_table
 
@@ -40,6 +43,36 @@ def test_two_workers_train_the_model_that_one_does_and_it_screens(cli, shared_ra
     rows = table(tmp_path / "run")
     assert len(rows) == 6 and not all(row["novel"] for row in rows)  # training genes are known
     assert all(row["predicted_e_above_hull"] is None for row in rows)  # it was given no energies
+
+
+@pytest.mark.slow
+def test_training_starts_again_from_a_torn_list_of_checkpoints(cli, shared_ray, tmp_path, monkeypatch):
+    def crash(*_):
+        raise RaywyckError("crashed")
+
+    train = ["train", training_table(tmp_path / "genes.csv"), *SMALL, "--out", tmp_path / "model"]
+    with monkeypatch.context() as patch:
+        patch.setattr(training, "fit_density", crash)
+        assert "crashed" in cli(*train)[2]
+    (listed,) = (tmp_path / "model").rglob("checkpoint_manager_snapshot.json")
+    listed.write_text(listed.read_text()[:50])
+    code, out, err = cli(*train)
+    assert code == 0 and "starts again" in err and "space_group_accuracy: 100.0%" in out
+
+
+@pytest.mark.slow
+def test_the_workers_of_a_driver_that_lost_its_folder_store_nothing(cli, shared_ray, tmp_path, monkeypatch):
+    fit = training._fit
+
+    def lose_and_fit(*arguments):
+        next(held for held in arguments if isinstance(held, Lease)).end()
+        return fit(*arguments)
+
+    monkeypatch.setattr(training, "_fit", lose_and_fit)
+    monkeypatch.setattr(training, "_MOST_FAILURES", 0)
+    code, _, err = cli("train", training_table(tmp_path / "genes.csv"), *SMALL, "--out", tmp_path / "model")
+    assert code != 0 and "took over" in err
+    assert not list((tmp_path / "model").rglob("*.safetensors"))
 
 
 def test_energies_joined_by_id_train_a_model_that_ranks(cli, shared_ray, tmp_path):
