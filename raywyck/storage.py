@@ -126,9 +126,10 @@ class Location:
                 os.fsync(file.fileno())
             partial.replace(target)
         except OSError as error:
-            reason = os.strerror(error.errno) if error.errno else error
+            if not error.errno:  # the caller's, and not from the system
+                raise
             raise OSError(
-                f"cannot write {self}: {reason}. Mend that, and run the same command again"
+                f"cannot write {self}: {os.strerror(error.errno)}. Mend that, and run the same command again"
             ) from error
         finally:
             with suppress(OSError):

@@ -87,9 +87,11 @@ def reduce(
                 yield result
                 advance(1)
 
-    below = [p for part in each(_judge_part, len(parts), "parts judged") for p in _below_hull(work, part)]
+    below: list[Phase] = []
+    for part in each(_judge_part, len(parts), "parts judged"):
+        below += _below_hull(work, part)
     compared = each(_find_repeats, n_buckets, "groups of formulas compared")
-    repeats = pa.chunked_array([bucket["repeats"] for bucket in compared], pa.int64())
+    repeats = pa.chunked_array([bucket["repeats"] for bucket in compared], pa.int64()).combine_chunks()
     place = partial(_place_on_own_hull, hulls=ray.put(_own_hulls(below, criteria.references[0].hull)))
 
     tally = Tally(criteria.threshold)
@@ -174,7 +176,7 @@ def _cell(crystal: str) -> Cell:
     return Crystal.from_json(crystal).primitive()
 
 
-def _with_hits(table: pa.Table, repeats: pa.ChunkedArray, threshold: float) -> pa.Table:
+def _with_hits(table: pa.Table, repeats: pa.Array, threshold: float) -> pa.Table:
     is_ok, energy = pc.field("status") == Status.OK.value, pc.field("e_above_hull")
     unique = is_ok & ~pc.field("index").isin(repeats)
     suspect = is_ok & (energy < SUSPECT_BELOW)
