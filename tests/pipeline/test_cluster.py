@@ -4,6 +4,7 @@ import io
 import json
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from tests.pipeline.runs import (
     table,
     training_table,
     wait_for,
+    written,
 )
 
 COMMAND_KINDS = "initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray"
@@ -61,8 +63,9 @@ def test_the_jobs_run_by_ray_job_submit(tmp_path):
     assert [row["status"] for row in table(tmp_path / "both/run")] == ["ok"] * 8
 
 
-@pytest.mark.slow
-def test_the_autoscaler_takes_a_gpu_pool_from_zero_and_back(tmp_path):
+@contextmanager
+def autoscaling_head(folder):
+    """Its GPU nodes are processes on this machine."""
     node = {"node_config": {}, "min_workers": 0}
     config = {
         "cluster_name": "fake",
@@ -95,45 +98,57 @@ def test_the_autoscaler_takes_a_gpu_pool_from_zero_and_back(tmp_path):
         "cluster_synced_files": [],
         **{f"{kind}_commands": [] for kind in COMMAND_KINDS},
     }
-    (tmp_path / "fake.yaml").write_text(yaml.safe_dump(config))
+    (folder / "fake.yaml").write_text(yaml.safe_dump(config))
     if is_listening(6379):
         pytest.skip("Ray's fake nodes know only port 6379, which is taken")
     head_id = "f" * 51 + "00000"
     fake = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1", "RAY_enable_autoscaler_v2": "1"}
     fake |= {"RAY_CLOUD_INSTANCE_ID": head_id, "RAY_OVERRIDE_NODE_ID_FOR_TESTING": head_id}
-    screen = shrunk(
-        "screen-large.yaml",
-        tmp_path,
-        candidates=480,
-        samples=20_000,
-        shard_size=20,
-        max_actors=2,
-        reference="bundled",
-    )
-    with head(
-        tmp_path / "head.log",
-        "--num-cpus=2",
-        f"--autoscaling-config={tmp_path}/fake.yaml",
-        env=fake,
-        gcs_port=6379,
-    ) as env:
+    options = "--num-cpus=2", f"--autoscaling-config={folder}/fake.yaml"
+    with head(folder / "head.log", *options, env=fake, gcs_port=6379) as env:
+        yield env
 
-        def gpu_nodes():
-            listed = run_apart(RAY, "list", "nodes", "--format=json", env=env).stdout
-            return [
-                node["state"]
-                for node in json.loads(
-                    listed[listed.index("[\n") if "[\n" in listed else listed.index("[{") :]
-                )
-                if not node["is_head_node"]
-            ]
 
-        assert gpu_nodes() == []
+def gpu_nodes(env):
+    """The state of each that there has been."""
+    listed = run_apart(RAY, "list", "nodes", "--format=json", env=env).stdout
+    nodes = json.loads(listed[listed.index("[\n") if "[\n" in listed else listed.index("[{") :])
+    return [node["state"] for node in nodes if not node["is_head_node"]]
+
+
+def small_sweep(folder, **changes):
+    return shrunk("screen-large.yaml", folder, samples=20_000, shard_size=20, reference="bundled", **changes)
+
+
+@pytest.mark.slow
+def test_the_autoscaler_takes_a_gpu_pool_from_zero_and_back(tmp_path):
+    screen = small_sweep(tmp_path, candidates=480, max_actors=2)
+    with autoscaling_head(tmp_path) as env:
+        assert gpu_nodes(env) == []
         log = submit(env, "screen.py", "--config", screen, "--out", tmp_path / "run")
         assert "evaluate: waiting for GPU nodes: the cluster has 0 of the 1 GPUs needed" in log
-        wait_for(lambda: "ALIVE" not in gpu_nodes())
-        assert len(gpu_nodes()) >= 2
+        wait_for(lambda: "ALIVE" not in gpu_nodes(env))
+        assert len(gpu_nodes(env)) >= 2
     assert summary(tmp_path / "run")["candidates"] == 480 and summary(tmp_path / "run")["hits"] > 0
+
+
+@pytest.mark.slow
+def test_a_sweep_that_loses_its_only_gpu_node_goes_on_with_the_next(tmp_path):
+    screen, run = small_sweep(tmp_path, candidates=200, max_actors=1), tmp_path / "run"
+    with autoscaling_head(tmp_path) as env, ThreadPoolExecutor() as background:
+        job = background.submit(submit, env, "screen.py", "--config", screen, "--out", run)
+        wait_for(lambda: len(written(run / "relaxed")) >= 3)
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                if process.name() == "raylet" and ",GPU,1" in " ".join(process.cmdline()):
+                    kill_tree(process.pid)
+        finished = written(run / "relaxed")
+        job.result()
+        assert len(gpu_nodes(env)) >= 2
+    assert finished.items() < written(run / "relaxed").items()
+    on_cpus = [RAYWYCK, "screen", "--config", screen, "--device", "cpu", "--out", tmp_path / "undisturbed"]
+    assert run_apart(*on_cpus).returncode == 0
+    assert_same_results(table(run), table(tmp_path / "undisturbed"))
 
 
 @contextmanager
