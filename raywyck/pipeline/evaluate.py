@@ -21,7 +21,6 @@ import torch
 
 from raywyck.crystal.crystal import Crystal
 from raywyck.crystal.gene import Gene
-from raywyck.errors import RaywyckError
 from raywyck.pipeline.run_folder import RELAXED, RunFolder, Shard, unfinished
 from raywyck.pipeline.runtime import Cluster, one_block_each
 from raywyck.pipeline.second_looks import SecondLooks
@@ -36,7 +35,6 @@ from raywyck.settings import PoolSettings
 _SMALLEST_CPU_SHARD, _LARGEST_CPU_SHARD, _GPU_SHARD = 50, 125, 2000  # candidates
 _LEAST_SHARDS = 8
 _DEATHS = 2  # of processes that held a shard, before it is taken apart
-_MOST_DEATHS = 20
 
 Row = dict[str, Any]
 
@@ -129,7 +127,7 @@ def _build(item: Row, job: _Job) -> Row:
     dedicate_process()
     began, shard, text = time.process_time(), Shard.named(item["item"]), ""
     _, candidates = _read(job, shard)
-    with job.run.attempt(shard) as deaths:
+    with job.run.attempt("shard", shard.name) as deaths:
         try:
             if deaths < _DEATHS and not job.run.is_relaxed(shard):
                 with watchdog(job.hang_seconds) as feed:
@@ -154,9 +152,7 @@ class _Actor:
 
     def __call__(self, item: Row) -> Row:
         job, shard = self._job, Shard.named(item["item"])
-        with job.run.attempt(shard) as deaths:
-            if deaths >= _MOST_DEATHS:
-                raise RaywyckError(f"{deaths} workers died on the shard {shard.name}: they may lack memory")
+        with job.run.attempt("shard", shard.name) as deaths:
             if not job.run.is_relaxed(shard):  # or an actor died before it could say so
                 self._relax_shard(shard, item, deaths)
             if self._looks:

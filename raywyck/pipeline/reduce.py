@@ -34,7 +34,6 @@ from raywyck.stability.novelty import find_repeats
 from raywyck.storage import Location
 
 _PART_ROWS, _BUCKET_ROWS = 5_000, 25_000
-_MOST_RETRIES = 20  # by default, Ray repeats for ever a task that kills its process
 _COUNTED = {"index": pa.int64(), "seconds": pa.float64()}
 _PLACED = ["formula", "energy_per_atom", "e_above_hull"]
 _RIVALS = pa.schema(
@@ -47,6 +46,7 @@ _RIVALS = pa.schema(
 )
 
 Row = dict[str, Any]
+Task = Callable[["_Work", int], Row | None]
 
 
 @dataclass(frozen=True)
@@ -78,9 +78,9 @@ def reduce(
     work = _Work(looks, looks.run.scratch / uuid.uuid4().hex, parts, n_candidates, n_buckets)
     shared = ray.put(work)
 
-    def each(task: Callable[..., Row], count: int, unit: str) -> Iterator[Row]:
+    def each(task: Task, name: str, count: int, unit: str) -> Iterator[Row]:
         """The results of the numbered tasks, in order."""
-        results = one_block_each(range(count)).map(partial(task, shared=shared), max_retries=_MOST_RETRIES)
+        results = one_block_each(range(count)).map(partial(_attempt, task=task, name=name, shared=shared))
         results.context.execution_options.preserve_order = True
         with progress.stage("reduce", unit, count, 0, lambda: cluster.shortage("CPU", 1)) as advance:
             for result in results.iter_rows():
@@ -88,15 +88,15 @@ def reduce(
                 advance(1)
 
     below: list[Phase] = []
-    for part in each(_judge_part, len(parts), "parts judged"):
+    for part in each(_judge_part, "judge", len(parts), "parts judged"):
         below += _below_hull(work, part)
-    compared = each(_find_repeats, n_buckets, "groups of formulas compared")
+    compared = each(_find_repeats, "compare", n_buckets, "groups of formulas compared")
     repeats = pa.chunked_array([bucket["repeats"] for bucket in compared], pa.int64()).combine_chunks()
     place = partial(_place_on_own_hull, hulls=ray.put(_own_hulls(below, criteria.references[0].hull)))
 
     tally = Tally(criteria.threshold)
     with out.writer() as sink, pq.ParquetWriter(sink, criteria.schema, compression="zstd") as writer:
-        for part in each(place, len(parts), "parts written"):
+        for part in each(place, "place", len(parts), "parts written"):
             table = work.judged(part["item"]).read_table().drop_columns("e_above_run_hull")
             table = table.append_column("e_above_run_hull", work.on_own_hull(part["item"]).read_table()[0])
             table = _with_hits(table, repeats, criteria.threshold)
@@ -114,8 +114,13 @@ def _into_parts(shards: list[Shard], rows: int) -> list[list[Shard]]:
     return parts
 
 
-def _judge_part(item: Row, shared: "ray.ObjectRef[_Work]") -> Row:
-    work, part = ray.get(shared), item["item"]
+def _attempt(item: Row, task: Task, name: str, shared: "ray.ObjectRef[_Work]") -> Row:
+    work = ray.get(shared)
+    with work.looks.run.attempt("reduce's task", f"{name}-{item['item']}"):
+        return task(work, item["item"]) or item
+
+
+def _judge_part(work: _Work, part: int) -> None:
     rows = [row for shard in work.parts[part] for row in read_results(work.looks, shard)]
     rows = [row for row in rows if row["index"] < work.n_candidates]
     judge_rows(rows, work.looks.criteria)
@@ -126,7 +131,6 @@ def _judge_part(item: Row, shared: "ray.ObjectRef[_Work]") -> Row:
         if row["status"] == Status.OK:
             buckets[zlib.crc32(row["formula"].encode()) % work.n_buckets].append(row)
     work.rivals(part).write_table(*(pa.Table.from_pylist(bucket, _RIVALS) for bucket in buckets))
-    return item
 
 
 def _below_hull(work: _Work, item: Row) -> list[Phase]:
@@ -144,10 +148,8 @@ def _own_hulls(below: list[Phase], reference: Hull) -> tuple[Hull, Hull]:
     return Hull(below), Hull([*below, *((dict(key), energy) for key, energy in known.items())])
 
 
-def _place_on_own_hull(
-    item: Row, shared: "ray.ObjectRef[_Work]", hulls: "ray.ObjectRef[tuple[Hull, Hull]]"
-) -> Row:
-    work, part, (below, together) = ray.get(shared), item["item"], ray.get(hulls)
+def _place_on_own_hull(work: _Work, part: int, hulls: "ray.ObjectRef[tuple[Hull, Hull]]") -> None:
+    below, together = ray.get(hulls)
     rows = work.judged(part).read_table(_PLACED).to_pylist()
     heights = [row["e_above_hull"] for row in rows]
     phases = {i: _phase(row) for i, row in enumerate(rows) if heights[i] is not None}
@@ -155,14 +157,12 @@ def _place_on_own_hull(
     for i, height in zip(phases, together.energies_above(list(phases.values())), strict=True):
         heights[i] = height and round(height, 9) + 0.0  # so that results on this hull tie at exactly zero
     work.on_own_hull(part).write_table(pa.table({"height": pa.array(heights, pa.float64())}))
-    return item
 
 
-def _find_repeats(item: Row, shared: "ray.ObjectRef[_Work]") -> Row:
-    work = ray.get(shared)
+def _find_repeats(work: _Work, bucket: int) -> Row:
     by_formula: dict[str, list[Row]] = {}
     for part in range(len(work.parts)):
-        for row in work.rivals(part).read_row_group(item["item"]).to_pylist():
+        for row in work.rivals(part).read_row_group(bucket).to_pylist():
             by_formula.setdefault(row["formula"], []).append(row)
     repeats = []
     for rivals in (rows for rows in by_formula.values() if len(rows) > 1):

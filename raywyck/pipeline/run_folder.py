@@ -9,12 +9,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from raywyck.errors import InputError, SettingsError
+from raywyck.errors import InputError, RaywyckError, SettingsError
 from raywyck.pipeline.lease import Lease, lease
 from raywyck.report.results import PAGE, SUMMARY, TABLE
 from raywyck.storage import Location, parse_parquet
 
 FORMAT = 1
+_MOST_DEATHS = 20  # Ray would repeat for ever a task that kills its process
 
 # `crystal` is `Crystal.to_json`: the user's own geometry among the candidates, and the result once relaxed.
 # Shards of sampled candidates have further columns, which `choosers` describes.
@@ -117,10 +118,12 @@ class RunFolder:
         return relaxed is not None and relaxed == _read_genes(self.candidates(shard))
 
     @contextmanager
-    def attempt(self, shard: Shard) -> Iterator[int]:
-        """Yields how many processes have died while working on the shard: each leaves its mark behind."""
-        marks = self.scratch / "attempts" / shard.name
+    def attempt(self, kind: str, name: str) -> Iterator[int]:
+        """Yields how many processes have died on this piece of work: each leaves its mark behind."""
+        marks = self.scratch / "attempts" / name
         deaths, mark = len(marks.files()), marks / uuid.uuid4().hex
+        if deaths >= _MOST_DEATHS:
+            raise RaywyckError(f"{deaths} workers died on the {kind} {name}: they may lack memory")
         mark.write(b"")
         try:
             yield deaths

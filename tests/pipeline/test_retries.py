@@ -9,6 +9,7 @@ from raywyck.errors import RaywyckError
 from raywyck.pipeline.criteria import Criteria
 from raywyck.pipeline.evaluate import evaluate
 from raywyck.pipeline.judge import read_results
+from raywyck.pipeline.reduce import reduce
 from raywyck.pipeline.run_folder import CANDIDATES, claimed
 from raywyck.pipeline.runtime import one_block_each, ray_session
 from raywyck.pipeline.second_looks import SecondLooks
@@ -35,14 +36,18 @@ def test_a_task_is_repeated_when_s3_refuses_for_a_moment_but_not_for_other_error
         one_block_each(["AWS Error NO_SUCH_BUCKET"]).map(fail_once).take_all()
 
 
-def test_a_shard_that_has_killed_twenty_workers_stops_the_run(tmp_path):
+def test_work_that_has_killed_twenty_workers_stops_the_run(tmp_path):
     with claimed(Location.of(tmp_path), {}) as run:
         salt = {"index": 0, "space_group": 225, "sites": "Cl:4b Na:4a"}
         shard = run.add_shard(pa.Table.from_pylist([salt], CANDIDATES))
         for death in range(20):
-            (run.scratch / "attempts" / shard.name / str(death)).write(b"")
+            for name in (shard.name, "judge-0"):
+                (run.scratch / "attempts" / name / str(death)).write(b"")
         with pytest.raises(RaywyckError, match="20 workers died on the shard"), ray_session() as cluster:
             evaluate(run, [shard], CHGNET, Effort(), None, ScreenSettings.load(None, {"out": "x"}), cluster)
+        criteria = Criteria([load_reference("bundled")], KnownSet.of([], []), 0.08, release=False)
+        with pytest.raises(RaywyckError, match="20 workers died on the reduce"), ray_session() as cluster:
+            reduce(SecondLooks.of(run, criteria), [shard], 1, run.scratch / "table", cluster)
 
 
 def test_releases_that_were_chosen_under_other_criteria_are_not_read(own_run, tmp_path):
