@@ -22,6 +22,7 @@ from ase.optimize import BFGS
 from benchmark_engine import first_genes
 from chgnet.model import StructOptimizer
 from matgl.ext.ase import Relaxer as MatglRelaxer
+from threadpoolctl import threadpool_limits
 
 from raywyck.crystal.crystal import Cell, Crystal
 from raywyck.crystal.mp2020 import correction_per_atom
@@ -161,6 +162,7 @@ def main() -> None:
     parser.add_argument("--weights", help="the paper's M3GNet, if not to be downloaded")
     arguments = parser.parse_args()
     dedicate_process()
+    threadpool_limits(1)  # or ASE's cell filter wakes OpenBLAS's threads, whose spinning the peers pay for
     warnings.simplefilter("ignore")
     hull = load_reference(arguments.reference).hull
 
