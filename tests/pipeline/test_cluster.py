@@ -107,6 +107,7 @@ def autoscaling_head(folder):
     options = "--num-cpus=2", f"--autoscaling-config={folder}/fake.yaml"
     with head(folder / "head.log", *options, env=fake, gcs_port=6379) as env:
         yield env
+    wait_for(lambda: not is_listening(6379), 30)  # or the next test would skip
 
 
 def gpu_nodes(env):
