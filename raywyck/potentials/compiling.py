@@ -23,8 +23,8 @@ from raywyck.potentials import simd
 from raywyck.potentials.simd import FLOAT, INTEGER, Array, Code, Pointer
 from raywyck.storage import digest
 
-_ENTRIES = {torch.float32: FLOAT, torch.int64: INTEGER}
-_USING_LLVM = threading.Lock()
+ENTRIES = {torch.float32: FLOAT, torch.int64: INTEGER}
+USING_LLVM = threading.Lock()
 
 _Dtypes = Sequence[torch.dtype | None]
 
@@ -43,7 +43,7 @@ class Kernel:
         """The tensors are on the CPU, and contiguous but for their first axis."""
         dtypes = tuple([None if tensor is None else tensor.dtype for tensor in tensors])
         if dtypes not in self._functions:
-            with _USING_LLVM:
+            with USING_LLVM:
                 self._functions[dtypes] = self._load(dtypes)
         numbers = array.array("q")
         for tensor in tensors:
@@ -52,8 +52,8 @@ class Kernel:
         self._functions[dtypes](numbers.buffer_info()[0])
 
     def _load(self, dtypes: _Dtypes) -> Callable[[int], None]:
-        name = f"kernel_{digest(self._identity, self._lanes, str(dtypes), _toolchain())}"
-        machine_code = _cached(name, lambda: _compile(self._module(name, dtypes)))
+        name = f"kernel_{digest(self._identity, self._lanes, str(dtypes), toolchain())}"
+        machine_code = cached(name, lambda: _compile(self._module(name, dtypes)))
         engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _target_machine())
         engine.add_object_file(binding.ObjectFileRef.from_data(machine_code))
         engine.finalize_object()
@@ -70,7 +70,7 @@ class Kernel:
             if dtype is None:
                 arrays.append(None)
                 continue
-            address = builder.inttoptr(numbers[0].value, _ENTRIES[dtype].as_pointer())
+            address = builder.inttoptr(numbers[0].value, ENTRIES[dtype].as_pointer())
             arrays.append(Array(builder, address, self._lanes, numbers[1], numbers[2]))
             numbers += 3
         self._write(Code(builder, self._lanes), *arrays)
@@ -87,7 +87,7 @@ def cpu_features() -> str:
         return ""
 
 
-def _toolchain() -> str:
+def toolchain() -> str:
     sources = [Path(file).read_bytes() for file in (simd.__file__, __file__)]
     host = binding.get_process_triple(), binding.get_host_cpu_name(), cpu_features()
     return digest(*sources, llvmlite.__version__, host)
@@ -105,16 +105,20 @@ def _target_machine() -> binding.TargetMachine:
 
 def _compile(written: ir.Module) -> bytes:
     machine = _target_machine()
+    return machine.emit_object(optimised(written, machine))
+
+
+def optimised(written: ir.Module, machine: binding.TargetMachine) -> binding.ModuleRef:
     written.triple, written.data_layout = machine.triple, str(machine.target_data)
     module = binding.parse_assembly(str(written))
     options = binding.create_pipeline_tuning_options(speed_level=1)
     options.loop_unrolling = options.loop_vectorization = False  # a kernel does both for itself
     passes = binding.create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)
-    return machine.emit_object(module)
+    return module
 
 
-def _cached(name: str, make: Callable[[], bytes]) -> bytes:
+def cached(name: str, make: Callable[[], bytes]) -> bytes:
     """A file begins with the checksum of the rest, since damaged machine code would crash the process."""
     file, make = cache_folder() / "kernels" / name, cache(make)
     try:

@@ -6,7 +6,7 @@ and only the loops and branches of `Code` remain at run time.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -49,10 +49,12 @@ class Value:
     def sum(self) -> "Value":
         """Of the lanes, in any order."""
         name = f"llvm.vector.reduce.fadd.v{self.value.type.count}f32"
-        return Value(self.builder, _call(self.builder, name, FLOAT, FLOAT(-0.0), self.value, flags="reassoc"))
+        return Value(
+            self.builder, intrinsic(self.builder, name, FLOAT, FLOAT(-0.0), self.value, flags="reassoc")
+        )
 
     def sqrt(self) -> "Value":
-        return Value(self.builder, _call(self.builder, "llvm.sqrt.f32", FLOAT, self.value))
+        return Value(self.builder, intrinsic(self.builder, "llvm.sqrt.f32", FLOAT, self.value))
 
     def sigmoid(self) -> "Value":
         """To 2e-7, by exp(-x) = 2^k 2^r with a whole k and |r| <= 0.5. The bounds keep denormals out."""
@@ -83,7 +85,7 @@ class Value:
         builder, lanes = self.builder, self.value.type.count
         name = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}[lanes]
         shorts = (builder.bitcast(v, ir.VectorType(_SHORT, 2 * lanes)) for v in self._alike(first, second))
-        products = _call(builder, name, ir.VectorType(_LANE, lanes), *shorts)
+        products = intrinsic(builder, name, ir.VectorType(_LANE, lanes), *shorts)
         total = builder.add(builder.bitcast(self.value, products.type), products)
         return Value(builder, builder.bitcast(total, self.value.type))
 
@@ -127,6 +129,10 @@ class Pointer:
     def __setitem__(self, index: Value | int, value: Value) -> None:
         self._builder.store(value.value, self._at(index), align=4)
 
+    def update(self, index: Value | int, plus: Callable[[Value], Value]) -> None:
+        """`plus` adds something to its argument. Unlike `+=`, this is safe in `Code.each`."""
+        self[index] = plus(self[index])
+
     def in_lanes(self, lanes: int) -> "Pointer":
         """The same address, read in vectors of another length, or with 1 as single floats."""
         return Pointer(self._builder, self._address, lanes)
@@ -134,7 +140,7 @@ class Pointer:
     def prefetch(self) -> None:
         """Asks for the memory here, which need not exist, to be brought into the second-level cache."""
         address = self._builder.bitcast(self._address, ir.IntType(8).as_pointer())
-        _call(self._builder, "llvm.prefetch.p0", ir.VoidType(), address, _LANE(0), _LANE(2), _LANE(1))
+        intrinsic(self._builder, "llvm.prefetch.p0", ir.VoidType(), address, _LANE(0), _LANE(2), _LANE(1))
 
     def _at(self, index: Value | int) -> ir.Value:
         address = (self + index)._address
@@ -174,24 +180,27 @@ class Vectors:
     def __setitem__(self, index: int, value: Value) -> None:
         self._first[index * self._stride] = value
 
+    def update(self, index: int, plus: Callable[[Value], Value]) -> None:
+        self._first.update(index * self._stride, plus)
+
 
 class Code:
     """The function that is being written."""
 
     def __init__(self, builder: ir.IRBuilder, lanes: int) -> None:
-        self._builder, self._lanes = builder, lanes
+        self._builder, self.lanes = builder, lanes
 
     def zeros(self, count: int, lanes: int | None = None, zero: float = -0.0) -> Vectors:
         """Local variables, which keep their values from turn to turn of a loop. They live in registers.
 
         The compiler may drop an addition of minus zero, but only plain zero is zero as an integer too.
         """
-        builder, lanes = self._builder, lanes or self._lanes
+        builder, lanes = self._builder, lanes or self.lanes
         with builder.goto_entry_block():
-            storage = builder.alloca(ir.ArrayType(ir.VectorType(FLOAT, lanes), count))
+            storage = builder.alloca(ir.ArrayType(ir.VectorType(FLOAT, lanes) if lanes > 1 else FLOAT, count))
         vectors = Vectors(Pointer(builder, builder.bitcast(storage, FLOAT.as_pointer()), lanes), count, lanes)
         for index in range(count):
-            vectors[index] = Value(builder, _splat(builder, FLOAT(zero), lanes))
+            vectors[index] = Value(builder, _splat(builder, FLOAT(zero), lanes) if lanes > 1 else FLOAT(zero))
         return vectors
 
     @contextlib.contextmanager
@@ -210,6 +219,12 @@ class Code:
         builder.position_at_end(after)
 
     @contextlib.contextmanager
+    def each(self, start: Value | int, stop: Value | int) -> Iterator[Value]:
+        """An outermost loop whose turns may run in any order, or on a GPU all at once."""
+        with self.if_less(start, stop), self.loop(start, stop) as index:
+            yield index
+
+    @contextlib.contextmanager
     def if_less(self, smaller: Value | int, larger: Value | int) -> Iterator[None]:
         with self._builder.if_then(self._builder.icmp_signed("<", _integer(smaller), _integer(larger))):
             yield
@@ -226,7 +241,9 @@ def _splat(builder: ir.IRBuilder, scalar: ir.Value, lanes: int) -> ir.Value:
     return builder.shuffle_vector(first, empty, everywhere)
 
 
-def _call(builder: ir.IRBuilder, name: str, result: Any, *arguments: ir.Value, flags: str = "") -> ir.Value:
+def intrinsic(
+    builder: ir.IRBuilder, name: str, result: Any, *arguments: ir.Value, flags: str = ""
+) -> ir.Value:
     """One of LLVM's intrinsic functions."""
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)

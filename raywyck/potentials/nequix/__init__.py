@@ -8,7 +8,7 @@
 | `couplings` | The table of what each layer's convolution computes |
 | `edges` | Directions and lengths, as the convolution reads them |
 | `convolution` | The convolution in PyTorch, for any device |
-| `kernel` | The convolution compiled for CPUs |
+| `kernel` | The convolution compiled for CPUs and for NVIDIA's GPUs |
 """
 
 from raywyck.potentials.nequix.loading import NAME, load

@@ -1,4 +1,4 @@
-"""The convolution in plain PyTorch, for GPUs and any other device."""
+"""The convolution in plain PyTorch, for any device."""
 
 from typing import Any, Protocol
 

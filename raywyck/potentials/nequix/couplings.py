@@ -12,7 +12,7 @@ from raywyck.crystal.groups import Floats
 from raywyck.engine.harmonics import coupling
 
 MAX_DEGREE = 3  # of the edges' harmonics
-LANES = 8  # the compiled convolution takes this many channels at once, so each width is a multiple
+LANES = 8  # a CPU takes this many channels at once, so each width is a multiple
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The convolution compiled for CPUs. It works on pairs of atoms, which takes far less arithmetic than edges.
+"""The compiled convolution. It works on pairs of atoms, which takes far less arithmetic than edges.
 
 - In a crystal, several edges join the same two atoms, through different cells. Their radial functions times
   their harmonics are summed first, into the pair's filter. The costly coupling then runs once for the pair.
@@ -7,7 +7,7 @@
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial, reduce
 from itertools import islice
@@ -22,14 +22,25 @@ from raywyck.engine.equivariance import Features, Symmetry
 from raywyck.engine.graph import Graph, expand
 from raywyck.engine.harmonics import Harmonics, of_degree
 from raywyck.potentials.compiling import Kernel
+from raywyck.potentials.compiling_gpu import GpuKernel, has_nvidia_driver
 from raywyck.potentials.nequix.couplings import LANES, MAX_DEGREE, Couplings, Path
 from raywyck.potentials.nequix.edges import Edges
 from raywyck.potentials.simd import Code, Pointer, Value, Vectors
+from raywyck.potentials.warps import WARP
 
 _N_HARMONICS = (MAX_DEGREE + 1) ** 2
 # An edge's floats are its harmonics and then its splines.
 _WEIGHTS, _SLOPES, _EDGE_SIZE = slice(16, 20), slice(20, 24), 24
 _FEATURES, _FILTER, _MESSAGE = range(3)  # the axes of a path's coefficients
+
+
+def lanes_on(device: torch.device) -> int:
+    return LANES if device.type == "cpu" else WARP
+
+
+def can_compile(layers: Iterable[Couplings], device: torch.device) -> bool:
+    fills_lanes = all(width % lanes_on(device) == 0 for layer in layers for width in layer.widths)
+    return fills_lanes and (device.type == "cpu" or has_nvidia_driver(device))
 
 
 class AtomPairs:
@@ -53,32 +64,32 @@ class AtomPairs:
         counts = counts[kept]
         pairs, ranks = expand(counts)
         self._kept_edges = firsts[kept][pairs] + ranks
-        ends = counts.cumsum(0)
+        ends, self.count = counts.cumsum(0), len(kept)
 
         vectors = graph.vectors.index_select(0, self._kept_edges)
         self._edges = edges = Edges(vectors, graph.class_sizes[self._kept_edges], cutoff, harmonics)
         # The kernel's first arguments. A pair's row has its range of edges, its centre and its neighbour.
         self.arrays = _contiguous(
-            torch.tensor([0, len(kept) - int(is_one_way.sum()), len(kept)]),
+            ends.new_tensor([0, len(kept) - int(is_one_way.sum()), len(kept)]),
             torch.stack([ends - counts, ends, centres[kept], neighbours[kept]], dim=1),
             edges.places.knots[:, 0],
             torch.cat([edges.harmonics, edges.places.weights, edges.places.slopes], dim=1),
         )
-        self.d_edges = edges.harmonics.new_zeros(len(vectors), _N_HARMONICS, LANES)  # lanes are summed last
+        # The lanes are summed last.
+        self.d_edges = edges.harmonics.new_zeros(len(vectors), _N_HARMONICS, lanes_on(vectors.device))
 
     def gradient(self) -> Tensor:
-        of_kept = self._edges.backward(self.d_edges @ self.d_edges.new_ones(LANES))
+        of_kept = self._edges.backward(self.d_edges @ self.d_edges.new_ones(self.d_edges.shape[2]))
         return of_kept.new_zeros(self._n_edges, 3).index_copy_(0, self._kept_edges, of_kept).double()
 
 
 class KernelConvolution:
     def __init__(self, couplings: Couplings, radial_table: Tensor) -> None:
         self._couplings = couplings
-        self._forward, self._backward = _compile(couplings, False), _compile(couplings, True)
         # For each degree of the features: (knots, vectors of channels, paths, lanes), in the order of use.
         tables = [
             torch.stack([radial_table.narrow(1, p.first_radial, width) for p in couplings.paths_from(source)])
-            .unflatten(2, (-1, LANES))
+            .unflatten(2, (-1, lanes_on(radial_table.device)))
             .permute(1, 2, 0, 3)
             .contiguous()
             for source, width in enumerate(couplings.widths)
@@ -88,15 +99,20 @@ class KernelConvolution:
     def forward(self, pairs: AtomPairs, at_atoms: Features) -> Features:
         widths, zeros = self._couplings.message_widths, at_atoms[0].new_zeros
         messages = [zeros(pairs.n_sites, 2 * degree + 1, width) for degree, width in enumerate(widths)]
-        self._forward(*pairs.arrays, *self._tables, *_contiguous(*at_atoms), *messages)
+        self._run(False, pairs, *_contiguous(*at_atoms), *messages)
         return messages
 
     def backward(self, pairs: AtomPairs, at_atoms: Features, d_messages: Features) -> Features:
         d_at_atoms = [] if self._couplings.has_fixed_features else [x.new_zeros(x.shape) for x in at_atoms]
-        self._backward(
-            *pairs.arrays, *self._tables, *_contiguous(*at_atoms, *d_messages), pairs.d_edges, *d_at_atoms
-        )
+        self._run(True, pairs, *_contiguous(*at_atoms, *d_messages), pairs.d_edges, *d_at_atoms)
         return d_at_atoms
+
+    def _run(self, is_backward: bool, pairs: AtomPairs, *others: Tensor) -> None:
+        on_cpu, on_gpu = kernels(self._couplings, is_backward)
+        if pairs.d_edges.is_cuda:
+            on_gpu(*pairs.arrays, *self._tables, *others, n_warps=pairs.count)
+        else:
+            on_cpu(*pairs.arrays, *self._tables, *others)
 
 
 def _contiguous(*tensors: Tensor) -> list[Tensor]:
@@ -104,10 +120,11 @@ def _contiguous(*tensors: Tensor) -> list[Tensor]:
 
 
 @cache
-def _compile(couplings: Couplings, is_backward: bool) -> Kernel:
+def kernels(couplings: Couplings, is_backward: bool) -> tuple[Kernel, GpuKernel]:
     table = [(path, _terms(path, 1)) for path in couplings.paths]
-    identity = repr((couplings, table, is_backward)).encode()
-    return Kernel(partial(_convolve, couplings), LANES, identity + FilePath(__file__).read_bytes())
+    identity = repr((couplings, table, is_backward)).encode() + FilePath(__file__).read_bytes()
+    write = partial(_convolve, couplings)
+    return Kernel(write, LANES, identity), GpuKernel(write, identity)
 
 
 @dataclass(frozen=True)
@@ -133,9 +150,9 @@ def _convolve(couplings: Couplings, code: Code, bounds: Pointer, pairs: Pointer,
     arrays = _Arrays(knots, edges, tables, features, messages, next(rest, None), list(rest))
     for source, width in enumerate(couplings.widths):
         for is_two_way, first, last in (True, bounds[0], bounds[1]), (False, bounds[1], bounds[2]):
-            with code.if_less(first, last), code.loop(first, last) as index:
+            with code.each(first, last) as index:
                 row = [pairs[index * 4 + column] for column in range(4)]
-                with code.loop(0, width, LANES) as channel:
+                with code.loop(0, width, code.lanes) as channel:
                     pair = _Pair(code, couplings, arrays, source, channel, row, is_two_way)
                     if arrays.d_edges:
                         pair.backward(arrays.d_edges)
@@ -180,7 +197,7 @@ class _Pair:
 
     def backward(self, d_edges: Pointer) -> None:
         """The filters are summed again, as keeping them would take 22 kB for each pair."""
-        arrays = self._arrays
+        arrays, lanes = self._arrays, self._code.lanes
         for path in self._paths:
             harmonics, size = of_degree(path.harmonic), 2 * path.harmonic + 1
             filter_, d_filter = self._code.zeros(size), self._code.zeros(size)
@@ -190,12 +207,12 @@ class _Pair:
             with self._code.loop(self._first_edge, self._last_edge) as edge:
                 rows, y = self._table_rows(edge, path), self._of_edge(edge, harmonics)
                 radial, slope = (_dot(rows, self._of_edge(edge, part)) for part in (_WEIGHTS, _SLOPES))
-                d_edge = Vectors(d_edges + edge * (_N_HARMONICS * LANES), _N_HARMONICS, LANES)
-                d_edge[0] += slope * _dot(d_filter, y)
+                d_edge = Vectors(d_edges + edge * (_N_HARMONICS * lanes), _N_HARMONICS, lanes)
+                d_edge.update(0, _plus(slope * _dot(d_filter, y)))
                 for m2 in range(size):
                     filter_[m2] += radial * y[m2]
                     if path.harmonic:
-                        d_edge[harmonics.start + m2] += radial * d_filter[m2]
+                        d_edge.update(harmonics.start + m2, _plus(radial * d_filter[m2]))
             for receiver, sender, sign in self._ways if arrays.d_features else ():
                 d_x = self._features(arrays.d_features, sender, path)
                 _couple(path, sign, [d_x, filter_, self._messages(receiver, path)], _FEATURES)
@@ -210,7 +227,7 @@ class _Pair:
         stride = self._couplings.widths[path.source] * n_paths
         offset = self._arrays.knots[edge] * stride + self._channel * n_paths
         first = self._arrays.tables[path.source] + offset
-        return list(Vectors(first + LANES * self._paths.index(path), 4, stride))
+        return list(Vectors(first + self._code.lanes * self._paths.index(path), 4, stride))
 
     def _features(self, features: Sequence[Pointer], row: Value, path: Path) -> Vectors:
         size, width = 2 * path.source + 1, self._couplings.widths[path.source]
@@ -231,10 +248,17 @@ def _couple(path: Path, sign: int, operands: list[Vectors], result: int) -> None
             if indices[result] == m:
                 a, b = first[indices[first_axis]], second[indices[second_axis]]
                 by_size[abs(coefficient)].append((a if coefficient > 0 else -a) * b)
-        total = operands[result][m]
-        for size, products in by_size.items():
-            total = reduce(add, products, total) if size == 1 else total + reduce(add, products) * size
-        operands[result][m] = total
+        operands[result].update(m, partial(_plus_products, by_size))
+
+
+def _plus_products(by_size: dict[float, list[Value]], total: Value) -> Value:
+    for size, products in by_size.items():
+        total = reduce(add, products, total) if size == 1 else total + reduce(add, products) * size
+    return total
+
+
+def _plus(addend: Value) -> Callable[[Value], Value]:
+    return lambda total: total + addend
 
 
 def _terms(path: Path, sign: int) -> list[tuple[float, list[int]]]:

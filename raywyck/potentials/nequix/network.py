@@ -21,7 +21,7 @@ from raywyck.potentials.nequix.convolution import (
     TorchNeighbourhoods,
 )
 from raywyck.potentials.nequix.couplings import MAX_DEGREE
-from raywyck.potentials.nequix.kernel import AtomPairs, KernelConvolution
+from raywyck.potentials.nequix.kernel import AtomPairs, KernelConvolution, can_compile
 from raywyck.potentials.nequix.weights import LayerWeights, read_weights
 
 _NORM_FLOOR = 1e-12
@@ -39,7 +39,7 @@ class Nequix:
         """`contents` are those of a `.nqx` file."""
         self._weights = weights = read_weights(contents, device)
         self.device, self.cutoff = device, weights.cutoff
-        self.is_compiled = allow_compiled and device.type == "cpu"
+        self.is_compiled = allow_compiled and can_compile((w.couplings for w in weights.layers), device)
         # The kernel stores little for an edge, and gains from larger batches. PyTorch stores whole messages.
         self.edge_cost = 0.5 if self.is_compiled else 1.5
         self._neighbourhoods: type[Neighbourhoods] = TorchNeighbourhoods
