@@ -166,6 +166,9 @@ class TrainSettings(RaySettings):
     energy_data: Paths = Field(
         [], description="The genes or structures that those ids name. Default: that table's own, or DATA."
     )
+    results: Paths = Field(
+        [], description="Finished runs, whose energies the ranker also learns, and fits its score to."
+    )
     energy_epochs: Count = Field(24, description="Passes of the energy model over its data.")
     preset: Literal["paper"] | None = Field(
         None, description="paper: RMSprop at 2e-4, batches of 256 and 1,000 epochs, unless given otherwise."
@@ -191,7 +194,9 @@ class TrainSettings(RaySettings):
 
     @model_validator(mode="after")
     def _nothing_is_ignored(self) -> Self:
-        if not self.energies and (unused := sorted({"energy_data", "energy_epochs"} & self.model_fields_set)):
+        if not self.energies and (
+            unused := sorted({"energy_data", "results", "energy_epochs"} & self.model_fields_set)
+        ):
             raise ValueError(f"{_option(unused[0])} needs --energies")
         return self
 

@@ -1,4 +1,4 @@
-"""Check and time CHGNet, Nequix and M3GNet on a GPU. Without one, it runs the GPU's code on the CPU.
+"""Check and time CHGNet, Nequix and M3GNet on a GPU. Without one, it runs their PyTorch code on the CPU.
 
     python jobs/benchmarks/gpu.py [--starts 20000] [--potential NAME ...] [--nequix FILE] [--m3gnet FOLDER]
 
@@ -9,6 +9,7 @@ lists what to install. Weights that are not given are downloaded. The crystals a
 import argparse
 import io
 import json
+import math
 import pickle
 import time
 from collections import Counter
@@ -38,13 +39,15 @@ from raywyck.engine.single_points import single_points
 from raywyck.potentials import chgnet, contract, nequix
 from raywyck.potentials.m3gnet import N_DEGREES, M3GNet
 from raywyck.potentials.spec import PotentialSpec
-from raywyck.stages.relaxer import Relaxer, RelaxSettings
+from raywyck.stages.relaxer import Relaxer, RelaxSettings, Result
+from raywyck.stages.release import release
 from raywyck.stages.rows import Measurement
 from raywyck.starts.library import Library
 from raywyck.storage import Location
 
 CPU = torch.device("cpu")
 MOST_ATOMS = 20
+RELEASED = 0.1  # of the results
 STRETCH, SHAKE = 0.03, 0.01  # standard deviations of the cell's scale, and of free fractional coordinates
 # The host must wait for these, to learn a length or a value.
 WAITING_OPERATIONS = {"nonzero", "bincount", "_unique2", "unique_consecutive", "_linalg_check_errors"}
@@ -125,7 +128,7 @@ def count_in_a_step(starts: list[Crystal], potential: AnyPotential) -> Counter[s
     return counts
 
 
-def time_relaxing(starts: list[Crystal], relaxer: Relaxer) -> None:
+def time_relaxing(starts: list[Crystal], relaxer: Relaxer) -> list[Result]:
     """As an actor does it: from pickled starts to measurements, with any MP2020."""
     step, in_steps, sent = relaxation.step, 0.0, pickle.dumps([[start] for start in starts])
 
@@ -139,12 +142,22 @@ def time_relaxing(starts: list[Crystal], relaxer: Relaxer) -> None:
 
     began, used_before = time.perf_counter(), time.process_time()
     with mock.patch.object(relaxation, "step", timed_step):
-        found = list(map(Measurement.of, relaxer(pickle.loads(sent), RelaxSettings())))
+        results = relaxer(pickle.loads(sent), RelaxSettings())
+        found = list(map(Measurement.of, results))
     seconds, statuses = time.perf_counter() - began, Counter(str(one.status) for one in found)
     outside = time.process_time() - used_before - in_steps  # processor time
     steps = np.mean([one.steps for one in found])
     print(f"  {len(starts) / seconds:.1f} relaxations a second, of {steps:.1f} steps")
     print(f"  {1000 * outside / len(starts):.2f} ms for each outside the steps; {dict(statuses)}")
+    return results
+
+
+def time_releasing(results: list[Result], relaxer: Relaxer) -> None:
+    minima = [(r.crystal, r.energy_per_atom) for r in results if r.crystal and r.energy_per_atom is not None]
+    began = time.perf_counter()
+    released = release(minima, 0, lambda starts: relaxer([[start] for start in starts], RelaxSettings()))
+    rate, steps = len(minima) / (time.perf_counter() - began), np.mean([one.steps for one in released])
+    print(f"  {rate:.1f} releases a second, of {steps:.1f} steps", flush=True)
 
 
 def main() -> None:
@@ -152,6 +165,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--starts", type=int, default=200 if device == CPU else 20_000)
     parser.add_argument("--potential", nargs="+", choices=["chgnet", "nequix", "m3gnet"])
+    parser.add_argument("--plain", action="store_true", help="PyTorch alone, without the compiled kernel")
     parser.add_argument("--nequix", metavar="FILE")
     parser.add_argument("--m3gnet", metavar="FOLDER")
     arguments = parser.parse_args()
@@ -168,13 +182,13 @@ def main() -> None:
     for name in arguments.potential or loaders:
         spec: Any = loaders[name]()
         on_cpu = spec.make(CPU)
-        if getattr(on_cpu, "is_compiled", False):
+        if getattr(on_cpu, "is_compiled", False) and (device == CPU or arguments.plain):
             spec = replace(spec, make=lambda device, make=spec.make: make(device, allow_compiled=False))
         relaxer = Relaxer(spec, device)
         print(f"{name}: equal to the CPU on {check_parity(starts, relaxer.potential, on_cpu)} crystals")
         counts = count_in_a_step(starts[:50], relaxer.potential)
         print(f"  {counts['operations']} operations and {counts['waits']} waits in a step", flush=True)
-        time_relaxing(starts, relaxer)
+        time_releasing(time_relaxing(starts, relaxer)[: math.ceil(len(starts) * RELEASED)], relaxer)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import ray
 from raywyck.errors import SettingsError
 from raywyck.pipeline import pools
 from raywyck.pipeline.autoscaler import launch_failure
+from raywyck.pipeline.gpus import auto_takes_gpu, gpu_fault_here, insist_on_gpu
 from raywyck.pipeline.workers import ShardWork
 from raywyck.progress import LINE_EVERY, note
 from raywyck.runs.lease import Lease
@@ -41,20 +42,16 @@ class Cluster:
         """Raise unless PyTorch can run on the GPUs. On a cluster that has none, this waits for the first."""
         if self.is_embedded and (present := self.count("GPU")) < needed:
             raise SettingsError(f"--device gpu needs {needed} here, and Ray finds {present}")
-        if self._gpu_fault:
-            raise SettingsError(f"--device gpu cannot be used: {self._gpu_fault}")
+        insist_on_gpu(self._gpu_fault)
 
     @cached_property
     def _auto_takes_gpus(self) -> bool:
-        if self._gpu_fault:
-            note(f"using CPUs, because a GPU cannot be used: {self._gpu_fault}")
-        return not self._gpu_fault
+        return auto_takes_gpu(self._gpu_fault)
 
     @cached_property
     def _gpu_fault(self) -> str | None:
         """Why PyTorch cannot run on one of the GPUs that Ray counts, if it cannot.
 
-        Workers are asked, since the driver may be on a node without a GPU and should hold no GPU memory.
         The answer is kept, because later the run's own actors may hold every GPU.
         """
         answers = self._wait([_ask_about_gpu() for _ in range(max(self.count("GPU"), 1))], "GPU")
@@ -95,10 +92,4 @@ class Cluster:
 
 
 def _ask_about_gpu() -> "ray.ObjectRef[str | None]":
-    return ray.remote(num_cpus=0, num_gpus=1)(_why_no_gpu).remote()
-
-
-def _why_no_gpu() -> str | None:
-    from raywyck.engine.device import why_no_gpu  # it imports PyTorch, which a driver may never need
-
-    return why_no_gpu()
+    return ray.remote(num_cpus=0, num_gpus=1)(gpu_fault_here).remote()

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -17,6 +17,7 @@ import cloudpickle
 import loky
 
 from raywyck.child import Child, ChildDied
+from raywyck.pipeline.gpus import auto_takes_gpu, gpu_fault_here, has_gpu_driver, insist_on_gpu
 from raywyck.runs.lease import Lease
 from raywyck.settings import PoolSettings
 
@@ -32,10 +33,11 @@ T = TypeVar("T")
 
 
 class LocalWorkers:
-    """Each process starts when it is first needed."""
+    """Each process starts when it is first needed. A further one holds the GPU, from stage to stage."""
 
     def __init__(self, cpus: int | None) -> None:
         self._children = [Child() for _ in range(cpus or min(loky.cpu_count(), _MOST_PROCESSES))]
+        self._on_gpu, self._is_gpu_used = Child(), False
         self._folder = tempfile.TemporaryDirectory(prefix="raywyck-", ignore_cleanup_errors=True)
         self._idle = queue.LifoQueue[Child]()  # last in, first out, so that started processes are preferred
         for child in reversed(self._children):
@@ -47,15 +49,26 @@ class LocalWorkers:
             child.submit(_import, module)
 
     def close(self) -> None:
-        for child in self._children:
+        for child in (*self._children, self._on_gpu):
             child.close()
         self._folder.cleanup()  # On Windows, a file cannot be removed while a child maps it.
 
     def count(self, resource: str) -> int:
-        return len(self._children) if resource == "CPU" else 0
+        return len(self._children) if resource == "CPU" else int(self._is_gpu_used)
 
     def uses_gpu(self, device: str) -> bool:
-        return False
+        if device == "gpu":
+            insist_on_gpu(self._gpu_fault)
+        self._is_gpu_used = device == "gpu" or (device == "auto" and self._auto_takes_gpu)
+        return self._is_gpu_used
+
+    @cached_property
+    def _auto_takes_gpu(self) -> bool:
+        return has_gpu_driver() and auto_takes_gpu(self._gpu_fault)
+
+    @cached_property
+    def _gpu_fault(self) -> str | None:
+        return self._on_gpu.call(gpu_fault_here)
 
     def shortage(self, resource: str, needed: int) -> None:
         return None
@@ -69,7 +82,13 @@ class LocalWorkers:
     def measure(
         self, work: "ShardWork", shards: Sequence[str], settings: PoolSettings
     ) -> Iterator[dict[str, Any]]:
-        return self._results(work, [{"item": name} for name in shards], settings.max_actors, as_completed)
+        items = [{"item": name} for name in shards]
+        if not work.use_gpu:
+            yield from self._results(work, items, settings.max_actors, as_completed)
+            return
+        with _packed(work, self._folder.name) as packed:
+            for item in self._results(work.prepare, items, None, as_completed):
+                yield _run_in(self._on_gpu, packed, item)
 
     def _results(
         self,
@@ -89,14 +108,18 @@ class LocalWorkers:
     def _run(self, packed: Packed, item: Any) -> Any:
         child = self._idle.get()
         try:
-            for _ in range(_MOST_DEATHS):
-                try:
-                    return child.call(_call, packed, item)
-                except ChildDied:
-                    continue
-            raise ChildDied(f"{_MOST_DEATHS} workers died on one task: they may lack memory")
+            return _run_in(child, packed, item)
         finally:
             self._idle.put(child)
+
+
+def _run_in(child: Child, packed: Packed, item: Any) -> Any:
+    for _ in range(_MOST_DEATHS):
+        try:
+            return child.call(_call, packed, item)
+        except ChildDied:
+            continue
+    raise ChildDied(f"{_MOST_DEATHS} workers died on one task: they may lack memory")
 
 
 def _in_order(futures: Iterator[Future[T]]) -> Iterator[Future[T]]:

@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import Any
 
 from raywyck.pipeline.local import LocalWorkers
-from raywyck.pipeline.workers import MOST_WITHOUT_RAY, may_do_without_ray
+from raywyck.pipeline.workers import may_do_without_ray
 from raywyck.runs.finished import command_digest, finished_summary
 from raywyck.settings import ScreenSettings
 from raywyck.storage import Location
@@ -20,7 +20,7 @@ def screen(settings: ScreenSettings) -> dict[str, Any]:
         return summary
     with closing(LocalWorkers(settings.cpus)) as local:
         expected = 1 if settings.inputs else settings.candidates
-        if expected <= MOST_WITHOUT_RAY and may_do_without_ray(settings):
+        if may_do_without_ray(expected):
             count = math.ceil(expected / _CANDIDATES_FOR_A_WORKER)
             local.start(min(count, settings.max_actors or count), "raywyck.pipeline.workflow")
         from raywyck.pipeline.workflow import run_workflow

@@ -24,9 +24,10 @@ from raywyck.engine.device import dedicate_process
 from raywyck.errors import InputError, RaywyckError, SettingsError
 from raywyck.files.inputs import read_materials
 from raywyck.pipeline.cluster import Cluster
+from raywyck.pipeline.energy_data import read_training_set
 from raywyck.pipeline.rendezvous import OneMachineConfig
 from raywyck.pipeline.runtime import ray_session
-from raywyck.pipeline.train_ranker import fit_ranker, read_training_set
+from raywyck.pipeline.train_ranker import fit_ranker
 from raywyck.propose.density import fit_density
 from raywyck.propose.encoding import Encoded, decode, encode
 from raywyck.propose.losses import Losses, accuracies
@@ -74,7 +75,9 @@ def train(settings: TrainSettings) -> Metrics:
     encoded = encode(genes, max(settings.n_elements or [len(gene.elements) for gene in genes]))
     training, validation = split(encoded, settings.seed)
     epochs = n_epochs(settings, len(training.groups))
-    identity = settings.model_dump(exclude={"out", "workers", "cpus", "device", "preset", "energy_data"})
+    identity = settings.model_dump(
+        exclude={"out", "workers", "cpus", "device", "preset", "energy_data", "results"}
+    )
     identity |= {"epochs": epochs, "energies": training_set and training_set.digest()}
     identity["data"] = digest(*(tensor.numpy().tobytes() for tensor in encoded))
     architecture = Architecture(
@@ -103,7 +106,8 @@ def train(settings: TrainSettings) -> Metrics:
         provenance = {"settings": identity, "versions": versions()}
         seen = digests_of(given)
         if training_set:  # the bundled genes are known anyway, and would double the file's size
-            seen = np.union1d(seen, np.setdiff1d(digests_of(decode(training_set.genes)), bundled_genes()))
+            crystals = decode(training_set.genes.select(~training_set.is_result))
+            seen = np.union1d(seen, np.setdiff1d(digests_of(crystals), bundled_genes()))
         model = Model(vae, density, seen, max(gene.n_atoms for gene in genes), provenance, ranker)
         sizes = {"training_genes": len(training.groups), "validation_genes": len(validation.groups)}
         metrics = {**accuracies(vae, validation), **sizes, "history": history}

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import shutil
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
@@ -52,22 +51,17 @@ class Workers(Protocol):
         """The results, as they come."""
 
 
-def may_do_without_ray(settings: PoolSettings) -> bool:
-    """Not if the user has a Ray already, or if there may be a GPU to use."""
+def may_do_without_ray(n_candidates: int) -> bool:
+    """Not if the run is large, or if the user has a Ray already."""
     has_ray = os.environ.get("RAY_ADDRESS") or ("ray" in sys.modules and sys.modules["ray"].is_initialized())
-    if multiprocessing.current_process().daemon:  # Python lets it start no children
-        return False
-    return not (has_ray or settings.device == "gpu" or (settings.device == "auto" and _has_gpu_driver()))
-
-
-def _has_gpu_driver() -> bool:
-    return any(map(shutil.which, ("nvidia-smi", "rocm-smi")))
+    is_daemon = multiprocessing.current_process().daemon  # Python lets it start no children
+    return n_candidates <= MOST_WITHOUT_RAY and not (has_ray or is_daemon)
 
 
 @contextmanager
 def workers_for(settings: PoolSettings, n_candidates: int, local: LocalWorkers) -> Iterator[Workers]:
     """`local` if they will do. Otherwise they are ended, and Ray's take their place."""
-    if n_candidates <= MOST_WITHOUT_RAY and may_do_without_ray(settings):
+    if may_do_without_ray(n_candidates):
         yield local
         return
     local.close()

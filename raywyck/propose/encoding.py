@@ -126,6 +126,6 @@ def element_keys(numbers: Tensor) -> Tensor:
 
 def prototype_keys(genes: Encoded) -> tuple[Tensor, Tensor]:
     """A key (n,) for each canonical gene's prototype, and one (n, slots) for each slot's role in it."""
-    slots = hashed((genes.counts * hashed(torch.arange(N_LETTERS))).sum(dim=2))
+    slots = hashed((genes.counts * hashed(torch.arange(N_LETTERS, device=genes.counts.device))).sum(dim=2))
     prototypes = hashed((slots * (genes.numbers > 0)).sum(dim=1) + genes.groups)
     return prototypes, hashed(prototypes[:, None] + slots)

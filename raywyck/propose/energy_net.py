@@ -1,5 +1,6 @@
 """A network that guesses a gene's energy from its elements, its Wyckoff sites and its prototype."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
@@ -10,12 +11,28 @@ from raywyck.crystal.groups import N_GROUPS
 from raywyck.propose.encoding import N_ELEMENT_CLASSES, N_ELEMENT_FEATURES, Encoded, prototype_keys
 from raywyck.propose.training import schedule
 
-_WIDTH, _PLACE_WIDTH, _N_LAYERS = 96, 24, 3
 _N_POSITIONS = 1731
 _N_SCALARS = 6
 _LEAST_USES = 4  # of a role in a prototype, for it to get an embedding of its own
 _ROLE_DROPOUT = 0.15  # so that the network also learns to read the sites
-_BATCH, _LEARNING_RATE, _WEIGHT_DECAY = 384, 6e-3, 0.05
+_WEIGHT_DECAY = 0.05
+_CLOSE = 0.05  # eV/atom above the hull
+_EXACT_UNDER = 0.15  # eV/atom above the hull; further up, only the relative error of the height counts
+
+
+class Size(NamedTuple):
+    width: int
+    n_layers: int
+    batch: int  # genes in a step of training
+    learning_rate: float
+
+
+_SMALL, _LARGE = Size(96, 3, 384, 6e-3), Size(160, 4, 4096, 6e-3)
+_LARGE_FROM = 400_000  # genes
+
+
+def size_for(n_genes: int) -> Size:
+    return _LARGE if n_genes >= _LARGE_FROM else _SMALL
 
 
 class Tables(NamedTuple):
@@ -83,10 +100,10 @@ def slots_of(genes: Encoded, tables: Tables) -> Slots:
 class _Exchange(nn.Module):
     """Each element hears from all, in proportion to their atoms."""
 
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.ends = nn.Sequential(nn.LayerNorm(_WIDTH), nn.Linear(_WIDTH, 3 * _WIDTH))
-        self.update = nn.Linear(2 * _WIDTH, _WIDTH)
+        self.ends = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.update = nn.Linear(2 * width, width)
 
     def forward(self, x: Tensor, slots: Slots) -> Tensor:
         own, listening, speaking = self.ends(x).chunk(3, dim=1)
@@ -97,18 +114,19 @@ class _Exchange(nn.Module):
 
 
 class EnergyNet(nn.Module):
-    def __init__(self, n_roles: int) -> None:
+    def __init__(self, n_roles: int, width: int, n_layers: int) -> None:
         super().__init__()
-        self.elements = nn.Embedding(N_ELEMENT_CLASSES, _WIDTH)
-        self.read_features = nn.Linear(N_ELEMENT_FEATURES, _WIDTH)
-        self.positions = nn.EmbeddingBag(_N_POSITIONS, _PLACE_WIDTH, mode="sum")
-        self.groups = nn.Embedding(N_GROUPS, _PLACE_WIDTH)
-        self.roles = nn.Embedding(n_roles, _PLACE_WIDTH)
+        place_width = width // 4
+        self.elements = nn.Embedding(N_ELEMENT_CLASSES, width)
+        self.read_features = nn.Linear(N_ELEMENT_FEATURES, width)
+        self.positions = nn.EmbeddingBag(_N_POSITIONS, place_width, mode="sum")
+        self.groups = nn.Embedding(N_GROUPS, place_width)
+        self.roles = nn.Embedding(n_roles, place_width)
         for embedding in (self.elements, self.positions, self.groups, self.roles):
             nn.init.normal_(embedding.weight, std=0.05)
-        self.read_place = nn.Linear(3 * _PLACE_WIDTH + _N_SCALARS, _WIDTH)
-        self.layers = nn.ModuleList(_Exchange() for _ in range(_N_LAYERS))
-        self.head = nn.Sequential(nn.Linear(_WIDTH, _WIDTH), nn.SiLU(), nn.Linear(_WIDTH, 2))
+        self.read_place = nn.Linear(3 * place_width + _N_SCALARS, width)
+        self.layers = nn.ModuleList(_Exchange(width) for _ in range(n_layers))
+        self.head = nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, 2))
 
     def forward(self, slots: Slots, features: Tensor) -> tuple[Tensor, Tensor]:
         """Each gene's energy per atom, and the log odds that it is close to the hull."""
@@ -123,24 +141,39 @@ class EnergyNet(nn.Module):
         return energies, 4 * odds
 
 
+def network_of(weights: Mapping[str, Tensor]) -> EnergyNet:
+    n_layers = sum(name.endswith("update.bias") for name in weights)
+    network = EnergyNet(len(weights["roles.weight"]), weights["elements.weight"].shape[1], n_layers)
+    network.load_state_dict(weights)
+    return network.requires_grad_(False)
+
+
 def fit_network(
-    genes: Encoded, energies: Tensor, is_close: Tensor, tables: Tables, epochs: int, seed: int
+    genes: Encoded, energies: Tensor, heights: Tensor, tables: Tables, epochs: int, seed: int
 ) -> EnergyNet:
+    """On the device that the arguments are on. `heights` are the energies above the hull."""
     torch.manual_seed(seed)
-    network = EnergyNet(len(tables.roles))
+    size, device = size_for(len(energies)), energies.device
+    network = EnergyNet(len(tables.roles), size.width, size.n_layers).to(device)
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
     for epoch in range(epochs):
-        batches = torch.randperm(len(energies)).split(_BATCH)
+        batches = torch.randperm(len(energies), device=device).split(size.batch)
         for index, rows in enumerate(batches):
             progress = (epoch + (index + 0.5) / len(batches)) / epochs
-            optimiser.param_groups[0]["lr"] = _LEARNING_RATE * schedule(progress)
-            slots = slots_of(genes.select(rows), tables)
-            kept = (torch.rand(len(rows)) > _ROLE_DROPOUT)[slots.genes]
+            optimiser.param_groups[0]["lr"] = size.learning_rate * schedule(progress)
+            slots, true = slots_of(genes.select(rows), tables), heights[rows]
+            kept = (torch.rand(len(rows), device=device) > _ROLE_DROPOUT)[slots.genes]
             found, odds = network(slots._replace(roles=slots.roles * kept), tables.features)
-            loss = functional.smooth_l1_loss(found, energies[rows], beta=0.02)
-            loss = loss + 0.05 * functional.binary_cross_entropy_with_logits(odds, is_close[rows].float())
+            loss = functional.smooth_l1_loss(
+                _squashed(true + found - energies[rows]), _squashed(true), beta=0.01
+            )
+            loss = loss + 0.05 * functional.binary_cross_entropy_with_logits(odds, (true < _CLOSE).float())
             optimiser.zero_grad()
             loss.backward()
             nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
             optimiser.step()
     return network.requires_grad_(False)
+
+
+def _squashed(heights: Tensor) -> Tensor:
+    return heights.clamp(max=_EXACT_UNDER) + _EXACT_UNDER * (heights / _EXACT_UNDER).clamp(min=1).log()

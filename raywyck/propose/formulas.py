@@ -47,7 +47,11 @@ def proposer(request: Request) -> Searched | None:
         "formula_units": ",".join(map(str, units)) or None,
         "space_groups": ",".join(map(str, groups)) or None,
     }
-    method = {"version": VERSION, "analogues": analogues.method_digest(), "ranking": scoring.weights()}
+    method = {
+        "version": VERSION,
+        "analogues": analogues.method_digest(),
+        "ranking": scoring.weights(request.model.ranker),
+    }
     search = FormulaSearch(
         library, request.model, budget, settings.max_atoms, units, groups, settings.seed, is_default
     )

@@ -8,23 +8,22 @@ from numpy.typing import NDArray
 
 from raywyck.crystal.gene import Gene
 from raywyck.propose.encoding import element_keys, encode, prototype_keys
-from raywyck.propose.ranker import Guess, Ranker
+from raywyck.propose.ranker import UNSPANNED, Ranker
 
 Columns = dict[str, np.ndarray]
 
-WEIGHTS = {"above": -14.4, "below": -4.2, "odds": 0.15, "uses": 0.23, "spread": -11.4}
-
-_UNSPANNED = 0.15  # eV/atom, a typical sample's, for a composition that the model's hull does not reach
 _KNOWN = 2.0  # log odds: with --keep-known, a known gene ranks first among those of its formula
 # In log odds. The first two grow with the log of how many better genes share the formula or the system.
 _SAME_FORMULA, _SAME_SYSTEM = 1.5, 0.5
 _SAME_PROTOTYPE = 15.0  # times the share of the round's choices that better genes of the prototype would fill
 
 
-def weights() -> dict[str, float]:
+def weights(ranker: Ranker | None) -> dict[str, float] | None:
     """All the constants that the order of the genes depends on."""
+    if not ranker:
+        return None
     penalties = {"formula": _SAME_FORMULA, "system": _SAME_SYSTEM, "prototype": _SAME_PROTOTYPE}
-    return WEIGHTS | penalties | {"unspanned": _UNSPANNED, "known": _KNOWN}
+    return ranker.weights | penalties | {"unspanned": UNSPANNED, "known": _KNOWN}
 
 
 def appraise(genes: Sequence[Gene], ranker: Ranker, is_known: NDArray[np.bool_]) -> Columns:
@@ -33,7 +32,8 @@ def appraise(genes: Sequence[Gene], ranker: Ranker, is_known: NDArray[np.bool_])
     guess = ranker.guess(encoded)
     return {
         "predicted_e_above_hull": guess.e_above_hull.double().numpy(),
-        "score": _log_odds_of_a_hit(guess).double().numpy() + _KNOWN * is_known,
+        "score": (guess.signs() @ torch.tensor([*ranker.weights.values()])).double().numpy()
+        + _KNOWN * is_known,
         "prototype": prototype_keys(encoded)[0].numpy(),
         "system": element_keys(encoded.numbers).sum(dim=1).numpy(),
     }
@@ -47,19 +47,6 @@ def preference(genes: Columns, formula_is_taken: NDArray[np.bool_], quota: float
     merit -= _SAME_SYSTEM * np.log1p(_place(genes["system"], merit))
     merit -= _SAME_PROTOTYPE * _place(genes["prototype"], merit) / quota
     return np.argsort(-merit, kind="stable")
-
-
-def _features(guess: Guess) -> torch.Tensor:
-    """(n, 5), in the order of `WEIGHTS`."""
-    heights = guess.e_above_hull.nan_to_num(_UNSPANNED)
-    above, below = heights.relu(), (-heights).relu()
-    return torch.stack([above, below, guess.odds.clamp(max=7), guess.uses.log1p(), guess.spread], dim=1)
-
-
-def _log_odds_of_a_hit(guess: Guess) -> torch.Tensor:
-    """Up to a constant. Among many samples, the lowest predictions are mostly errors, so the features that
-    mark an unsure one count too. The weights are a logistic fit to 1,400 weakly ranked genes."""
-    return _features(guess) @ torch.tensor([*WEIGHTS.values()])
 
 
 def _place(keys: np.ndarray, merit: np.ndarray) -> NDArray[np.intp]:

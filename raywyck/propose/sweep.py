@@ -31,7 +31,7 @@ def proposer(request: Request) -> Sampled:
         "near": digest([gene.digest() for gene in near]) if near else None,
         "noise": settings.noise,
     }
-    method: dict[str, object] = {"version": VERSION, "ranking": scoring.weights() if ranker else None}
+    method: dict[str, object] = {"version": VERSION, "ranking": scoring.weights(ranker)}
     substituter = None
     if (settings.bundled_templates or settings.templates) and settings.noise > 0:
         substituter = Substituter.of(given, rules, settings.seed)

@@ -61,7 +61,7 @@ def proposer(request: Request) -> Searched | None:
         "version": VERSION,
         "formulas": formulas.VERSION,
         "analogues": analogues.method_digest(),
-        "ranking": scoring.weights(),
+        "ranking": scoring.weights(request.model.ranker),
     }
     is_narrowed = groups or settings.charge_balanced or max_atoms < _LEAST_ATOMS_OF_A_RIVAL_SEARCH
     whole = [name for name in targets if budgets[name] >= _usual_budget(name) and not is_narrowed]

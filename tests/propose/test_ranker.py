@@ -69,7 +69,7 @@ def test_a_trained_ranker_tells_the_stable_prototype_and_survives_storage():
     )
     energies = torch.tensor([0.0] * len(elements) + [-1.0] * len(salts) + [-0.6] * len(others))
     training_set = TrainingSet.of(encode(elements + salts + others, 2), energies, seed=0)
-    ranker = Ranker.of(training_set, [training_set.fit(80, seed) for seed in (0, 1)])
+    ranker = Ranker.of(training_set, [training_set.fit(80, seed, torch.device("cpu")) for seed in (0, 1)])
     heights = ranker.guess(encode(salts + others, 2)).e_above_hull
     assert heights.tolist() == pytest.approx([0] * len(salts) + [0.4] * len(others), abs=0.15)
     assert Ranker.from_tensors(ranker.tensors()).guess(encode(salts + others, 2)).e_above_hull.equal(heights)

@@ -1,0 +1,103 @@
+"""What the energy model learns from: crystals with their energies, and the results of earlier runs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+
+from raywyck import progress
+from raywyck.crystal.gene import Gene
+from raywyck.errors import InputError
+from raywyck.files.inputs import Material, holds_inputs, read_materials
+from raywyck.files.tables import read_table
+from raywyck.propose.encoding import encode
+from raywyck.propose.ranker import TrainingSet
+from raywyck.runs import results
+from raywyck.settings import TrainSettings
+from raywyck.stability.energies import ENERGY_COLUMNS, energies_by_id
+from raywyck.stability.hull import Hull
+from raywyck.storage import Location
+
+RESULT_COLUMNS = ["space_group", "sites", "energy_per_atom"]
+
+_LEAST_GENES = 20
+_MOST_ELEMENTS = 5  # unless the VAE has more: larger systems fit little, and their hulls are slow
+_COMPARED, _MOST_GAP = 500, 0.2  # results of each run; eV/atom
+
+Labelled = list[tuple[Gene, float]]  # with energies in eV/atom
+
+
+def read_training_set(
+    settings: TrainSettings, data: list[Material], trained_on: Sequence[Gene]
+) -> TrainingSet | None:
+    """None if no energies are given."""
+    if not settings.energies:
+        return None
+    crystals = read_crystals(settings.energies, settings.energy_data, data)
+    runs = {run: _results_of(Location.of(run)) for run in settings.results}
+    found = [pair for table in runs.values() for pair in labelled(table)]
+    if runs:
+        hull = Hull((gene.amounts, energy) for gene, energy in crystals)
+        for run, table in runs.items():
+            _check_scale(run, table[:_COMPARED], hull)
+    most = max(_MOST_ELEMENTS, *(len(gene.elements) for gene in trained_on))
+    return training_set_of(crystals, found, settings.seed, most)
+
+
+def read_crystals(file: str, sources: Sequence[str], otherwise: Sequence[Material] = ()) -> Labelled:
+    """Those whose ids have an energy in `file`. Without `sources`, it may hold the crystals itself."""
+    table = read_table(Location.of(file), *([name] for name in ENERGY_COLUMNS))
+    energies = energies_by_id(table, progress.note)
+    sources = sources or ([file] if holds_inputs(table) else [])
+    known: dict[str, Gene] = {}
+    for material in read_materials(sources, progress.note) if sources else otherwise:
+        if material.id in energies and known.setdefault(material.id, material.gene) != material.gene:
+            raise InputError(f"the id {material.id} names two crystals, so its energy could be of either")
+    if len(known) < _LEAST_GENES:
+        raise InputError(
+            f"the energy model needs {_LEAST_GENES} crystals at least, and {len(known)} have an id that is "
+            f"in {file}"
+        )
+    return [(gene, energies[name]) for name, gene in known.items()]
+
+
+def labelled(table: pa.Table) -> Labelled:
+    rows = zip(*(table[name].to_pylist() for name in RESULT_COLUMNS), strict=True)
+    return [(Gene.parse(space_group, sites).canonical(), energy) for space_group, sites, energy in rows]
+
+
+def training_set_of(
+    crystals: Labelled, found: Labelled, seed: int, most_elements: int = _MOST_ELEMENTS
+) -> TrainingSet:
+    """The hull is that of `crystals`."""
+    crystals, found = (
+        [pair for pair in pairs if len(pair[0].elements) <= most_elements] for pairs in (crystals, found)
+    )
+    if len(crystals) < _LEAST_GENES:
+        raise InputError(f"the energy model needs {_LEAST_GENES} crystals of up to {most_elements} elements")
+    genes, energies = zip(*crystals, *found, strict=True)
+    encoded = encode(genes, max(len(gene.elements) for gene in genes))
+    return TrainingSet.of(encoded, torch.tensor(energies), seed, len(found))
+
+
+def _results_of(run: Location) -> pa.Table:
+    """Each candidate's gene with the energy that it led to, where the deciding potential gave one."""
+    summary = results.read_summary(run)
+    is_decided = (pc.field("status") == "ok") & (pc.field("potential") == summary["potential"])
+    return results.read_table(run, [*RESULT_COLUMNS, "e_above_hull", "status", "potential"]).filter(
+        is_decided
+    )
+
+
+def _check_scale(run: str, table: pa.Table, hull: Hull) -> None:
+    """The two hulls would be far apart with formation energies, say, or with another functional's."""
+    heights = hull.energies_above([(gene.amounts, energy) for gene, energy in labelled(table)])
+    gaps = np.abs(np.array(heights, float) - table["e_above_hull"].to_numpy())
+    if not np.isfinite(gaps).any():
+        raise InputError(f"--results {run}: has no result within the compositions that --energies spans")
+    if (gap := np.nanmedian(gaps)) > _MOST_GAP:
+        raise InputError(
+            f"--results {run}: its hull is {gap:.2f} eV/atom from that of --energies: the scales differ"
+        )
