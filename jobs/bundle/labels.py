@@ -46,6 +46,7 @@ WEIGHED = {2: 300, 3: 200, 4: 100}  # genes of a system, by its number of elemen
 # A gene is relaxed for sure if it is predicted under this height, and else with a chance that falls by a
 # factor of e for each further `FALL`.
 SURELY_UNDER, FALL = 0.04, 0.06  # eV/atom
+STEP = 2**-12  # eV/atom; rounding to it makes the file smaller
 SETTINGS = RelaxSettings(max_steps=60)
 
 
@@ -103,7 +104,7 @@ def _starts(task: int) -> bytes:
 def _labels(pickled: bytes) -> pa.Table:
     genes, starts = pickle.loads(pickled)
     rows = [
-        (gene.space_group, gene.sites, result.energy_per_atom)
+        (gene.space_group, gene.sites, round(result.energy_per_atom / STEP) * STEP)
         for gene, result in zip(genes, _held[0](starts, SETTINGS), strict=True)
         if result.status == "ok"
     ]

@@ -8,6 +8,7 @@ import torch
 
 from raywyck.crystal.crystal import Crystal
 from raywyck.crystal.groups import group
+from raywyck.engine.device import PROCESSES_PER_GPU
 from raywyck.engine.evaluation import AnyPotential, CellPotential
 
 _CPU_EDGES = 8000  # enough to hide the overhead of a step, and few enough to stay in cache
@@ -25,7 +26,7 @@ def edge_budget(device: torch.device) -> float:
         return _CPU_EDGES
     free, _ = torch.cuda.mem_get_info(device)
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return (free + cached) / 2 / _BYTES_PER_EDGE
+    return (free / PROCESSES_PER_GPU + cached) / 2 / _BYTES_PER_EDGE
 
 
 def estimated_edges(crystal: Crystal, potential: AnyPotential) -> float:

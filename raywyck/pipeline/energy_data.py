@@ -23,7 +23,7 @@ from raywyck.storage import Location
 RESULT_COLUMNS = ["space_group", "sites", "energy_per_atom"]
 
 _LEAST_GENES = 20
-_MOST_ELEMENTS = 5  # unless the VAE has more: larger systems fit little, and their hulls are slow
+MOST_ELEMENTS = 5  # unless the VAE has more: larger systems fit little, and their hulls are slow
 _COMPARED, _MOST_GAP = 500, 0.2  # results of each run; eV/atom
 
 Labelled = list[tuple[Gene, float]]  # with energies in eV/atom
@@ -35,18 +35,22 @@ def read_training_set(
     """None if no energies are given."""
     if not settings.energies:
         return None
-    crystals = read_crystals(settings.energies, settings.energy_data, data)
+    most = max(MOST_ELEMENTS, *(len(gene.elements) for gene in trained_on))
+    crystals = read_crystals(settings.energies, settings.energy_data, data, most)
     runs = {run: _results_of(Location.of(run)) for run in settings.results}
-    found = [pair for table in runs.values() for pair in labelled(table)]
+    found = [pair for table in runs.values() for pair in labelled(table) if len(pair[0].elements) <= most]
     if runs:
         hull = Hull((gene.amounts, energy) for gene, energy in crystals)
         for run, table in runs.items():
             _check_scale(run, table[:_COMPARED], hull)
-    most = max(_MOST_ELEMENTS, *(len(gene.elements) for gene in trained_on))
-    return training_set_of(crystals, found, settings.seed, most)
+    genes, energies = zip(*crystals, *found, strict=True)
+    encoded = encode(genes, max(len(gene.elements) for gene in genes))
+    return TrainingSet.of(encoded, torch.tensor(energies), settings.seed, len(found))
 
 
-def read_crystals(file: str, sources: Sequence[str], otherwise: Sequence[Material] = ()) -> Labelled:
+def read_crystals(
+    file: str, sources: Sequence[str], otherwise: Sequence[Material] = (), most_elements: int = MOST_ELEMENTS
+) -> Labelled:
     """Those whose ids have an energy in `file`. Without `sources`, it may hold the crystals itself."""
     table = read_table(Location.of(file), *([name] for name in ENERGY_COLUMNS))
     energies = energies_by_id(table, progress.note)
@@ -55,6 +59,7 @@ def read_crystals(file: str, sources: Sequence[str], otherwise: Sequence[Materia
     for material in read_materials(sources, progress.note) if sources else otherwise:
         if material.id in energies and known.setdefault(material.id, material.gene) != material.gene:
             raise InputError(f"the id {material.id} names two crystals, so its energy could be of either")
+    known = {name: gene for name, gene in known.items() if len(gene.elements) <= most_elements}
     if len(known) < _LEAST_GENES:
         raise InputError(
             f"the energy model needs {_LEAST_GENES} crystals at least, and {len(known)} have an id that is "
@@ -63,23 +68,9 @@ def read_crystals(file: str, sources: Sequence[str], otherwise: Sequence[Materia
     return [(gene, energies[name]) for name, gene in known.items()]
 
 
-def labelled(table: pa.Table) -> Labelled:
+def labelled(table: pa.Table | pa.RecordBatch) -> Labelled:
     rows = zip(*(table[name].to_pylist() for name in RESULT_COLUMNS), strict=True)
     return [(Gene.parse(space_group, sites).canonical(), energy) for space_group, sites, energy in rows]
-
-
-def training_set_of(
-    crystals: Labelled, found: Labelled, seed: int, most_elements: int = _MOST_ELEMENTS
-) -> TrainingSet:
-    """The hull is that of `crystals`."""
-    crystals, found = (
-        [pair for pair in pairs if len(pair[0].elements) <= most_elements] for pairs in (crystals, found)
-    )
-    if len(crystals) < _LEAST_GENES:
-        raise InputError(f"the energy model needs {_LEAST_GENES} crystals of up to {most_elements} elements")
-    genes, energies = zip(*crystals, *found, strict=True)
-    encoded = encode(genes, max(len(gene.elements) for gene in genes))
-    return TrainingSet.of(encoded, torch.tensor(energies), seed, len(found))
 
 
 def _results_of(run: Location) -> pa.Table:

@@ -27,7 +27,7 @@ class Size(NamedTuple):
     learning_rate: float
 
 
-_SMALL, _LARGE = Size(96, 3, 384, 6e-3), Size(160, 4, 4096, 6e-3)
+_SMALL, _LARGE = Size(96, 3, 384, 6e-3), Size(160, 4, 8192, 8e-3)
 _LARGE_FROM = 400_000  # genes
 
 
