@@ -1,19 +1,13 @@
 """Every setting, defined once. The command line's options and the YAML keys are made from these fields."""
 
-import json
 import os
-import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
-    JsonValue,
-    PlainSerializer,
-    PlainValidator,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -30,84 +24,25 @@ from raywyck.potentials.registry import (
     EnergyScale,
     PotentialChoice,
 )
+from raywyck.setting_types import (
+    Arguments,
+    Count,
+    Counts,
+    Groups,
+    LargeCount,
+    Path,
+    Paths,
+    Potential,
+    Symbols,
+    listed,
+    potential_name,
+)
 from raywyck.storage import Location
-
-
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple | range | set) else [value]
-
-
-def _path_text(value: Any) -> Any:
-    text = os.fspath(value) if isinstance(value, os.PathLike) else value
-    if isinstance(text, str) and "\0" in text:
-        raise ValueError("a path cannot hold a null character")
-    return text
-
-
-def _comma_separated(value: Any) -> Any:
-    items = [[part.strip() for part in str(item).split(",") if part.strip()] for item in _listed(value)]
-    if not all(items):
-        raise ValueError("needs a value")
-    return [part for parts in items for part in parts]
-
-
-def _numbers(value: Any) -> Any:
-    """With ranges, such as 195-230."""
-    numbers: list[Any] = []
-    for part in _comma_separated(value):
-        ends = re.fullmatch(r"(\d{1,3}) ?- ?(\d{1,3})", part)
-        numbers += (ends and range(int(ends[1]), int(ends[2]) + 1)) or [part]
-    return numbers
-
-
-def _potential(value: Any) -> Any:
-    """A name in the registry, ase:MODULE:NAME, or from Python a calculator or a function that makes one."""
-    if isinstance(value, str):
-        if value in POTENTIALS or re.fullmatch(rf"{ASE_PREFIX}\w+(\.\w+)*:\w+(\.\w+)*", value):
-            return value
-    elif callable(value) or hasattr(value, "get_forces"):
-        return value
-    raise ValueError(f"should be {', '.join(map(repr, POTENTIALS))} or an ASE calculator, as ase:MODULE:NAME")
-
-
-def _potential_name(potential: Any) -> str:
-    if isinstance(potential, str):
-        return potential
-    named = potential if hasattr(potential, "__qualname__") else type(potential)
-    return f"{ASE_PREFIX}<{named.__qualname__}>"
-
-
-def _keyword_arguments(value: Any) -> Any:
-    """From a dictionary, or from texts of the form KEY=VALUE."""
-    if isinstance(value, Mapping):
-        return {key: _path_text(item) for key, item in value.items()}
-    arguments = {}
-    for item in _listed(value):
-        key, equals, text = str(item).partition("=")
-        if not (equals and key.isidentifier()):
-            raise ValueError("each should have the form KEY=VALUE")
-        if key in arguments:
-            raise ValueError(f"{key} is given twice")
-        try:
-            arguments[key] = json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
-        except ValueError:
-            arguments[key] = text
-    return arguments
-
 
 SAMPLES_PER_CANDIDATE = 64
 PAPER = {"optimiser": "rmsprop", "learning_rate": 2e-4, "batch_size": 256, "epochs": 1000}
 
-Path = Annotated[str, Field(min_length=1), BeforeValidator(_path_text)]
-Paths = Annotated[list[Path], BeforeValidator(_listed)]
 Seed = Annotated[int, Field(ge=0, lt=2**32, description="Seed of everything random.")]
-Symbols = Annotated[list[str], BeforeValidator(_comma_separated)]
-Count = Annotated[int, Field(ge=1, le=10**6)]
-LargeCount = Annotated[int, Field(ge=1, le=10**12)]
-Counts = Annotated[list[Annotated[int, Field(ge=1, le=118)]], BeforeValidator(_numbers)]
-Groups = Annotated[list[Annotated[int, Field(ge=1, le=230)]], BeforeValidator(_numbers)]
-Potential = Annotated[Any, PlainValidator(_potential), PlainSerializer(_potential_name)]
-Arguments = Annotated[dict[str, JsonValue], BeforeValidator(_keyword_arguments)]
 
 
 class Settings(BaseModel):
@@ -134,7 +69,7 @@ class Settings(BaseModel):
     def _is_a_value_of_its_kind(cls, value: Any, info: ValidationInfo) -> Any:
         """Pydantic would take True for the number 1, and blank text for a path or an empty list."""
         field = cls.model_fields[str(info.field_name)]
-        for item in _listed(value):
+        for item in listed(value):
             if (isinstance(item, str) and not item.strip()) or (item is None and field.default is not None):
                 raise ValueError("needs a value")
             if isinstance(item, bool) and field.annotation is not bool:
@@ -254,7 +189,7 @@ class PotentialSettings(DeviceSettings):
     def _choice(self, role: str) -> PotentialChoice:
         potential, (_, scale, arguments) = getattr(self, role), _ROLES[role]
         return PotentialChoice(
-            _potential_name(potential),
+            potential_name(potential),
             self._weights(role),
             getattr(self, scale),
             getattr(self, arguments),
@@ -455,7 +390,7 @@ class ScreenSettings(PoolSettings, EngineSettings):
 
     def _weights(self, role: str) -> str | None:
         """`--weights` belongs to the confirming potential if no other in the run could take it."""
-        entry = POTENTIALS.get(_potential_name(self.potential))
+        entry = POTENTIALS.get(potential_name(self.potential))
         confirms_alone = self.confirm is not None and self.refine is None and not self.confirm_weights
         if entry and entry.weights == "fixed" and confirms_alone:
             return self.weights if role == "confirm" else None
@@ -544,5 +479,5 @@ def _explain(error: Any) -> str:
         return f"there is no setting {name!r}"
     if message == "needs a value":
         return f"{shown} {message}"
-    value = " ".join(map(str, _listed(error["input"])))
+    value = " ".join(map(str, listed(error["input"])))
     return f"{shown} {value:.80}: {message[0].lower()}{message[1:]}"

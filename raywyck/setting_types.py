@@ -1,0 +1,84 @@
+"""The types of the settings' values, each with the parser that reads it from text, YAML or Python."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, JsonValue, PlainSerializer, PlainValidator
+
+from raywyck.potentials.registry import ASE_PREFIX, POTENTIALS
+
+
+def listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple | range | set) else [value]
+
+
+def _path_text(value: Any) -> Any:
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(text, str) and "\0" in text:
+        raise ValueError("a path cannot hold a null character")
+    return text
+
+
+def _comma_separated(value: Any) -> Any:
+    items = [[part.strip() for part in str(item).split(",") if part.strip()] for item in listed(value)]
+    if not all(items):
+        raise ValueError("needs a value")
+    return [part for parts in items for part in parts]
+
+
+def _numbers(value: Any) -> Any:
+    """With ranges, such as 195-230."""
+    numbers: list[Any] = []
+    for part in _comma_separated(value):
+        ends = re.fullmatch(r"(\d{1,3}) ?- ?(\d{1,3})", part)
+        numbers += (ends and range(int(ends[1]), int(ends[2]) + 1)) or [part]
+    return numbers
+
+
+def _potential(value: Any) -> Any:
+    """A name in the registry, ase:MODULE:NAME, or from Python a calculator or a function that makes one."""
+    if isinstance(value, str):
+        if value in POTENTIALS or re.fullmatch(rf"{ASE_PREFIX}\w+(\.\w+)*:\w+(\.\w+)*", value):
+            return value
+    elif callable(value) or hasattr(value, "get_forces"):
+        return value
+    raise ValueError(f"should be {', '.join(map(repr, POTENTIALS))} or an ASE calculator, as ase:MODULE:NAME")
+
+
+def potential_name(potential: Any) -> str:
+    if isinstance(potential, str):
+        return potential
+    named = potential if hasattr(potential, "__qualname__") else type(potential)
+    return f"{ASE_PREFIX}<{named.__qualname__}>"
+
+
+def _keyword_arguments(value: Any) -> Any:
+    """From a dictionary, or from texts of the form KEY=VALUE."""
+    if isinstance(value, Mapping):
+        return {key: _path_text(item) for key, item in value.items()}
+    arguments = {}
+    for item in listed(value):
+        key, equals, text = str(item).partition("=")
+        if not (equals and key.isidentifier()):
+            raise ValueError("each should have the form KEY=VALUE")
+        if key in arguments:
+            raise ValueError(f"{key} is given twice")
+        try:
+            arguments[key] = json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+        except ValueError:
+            arguments[key] = text
+    return arguments
+
+
+Path = Annotated[str, Field(min_length=1), BeforeValidator(_path_text)]
+Paths = Annotated[list[Path], BeforeValidator(listed)]
+Symbols = Annotated[list[str], BeforeValidator(_comma_separated)]
+Count = Annotated[int, Field(ge=1, le=10**6)]
+LargeCount = Annotated[int, Field(ge=1, le=10**12)]
+Counts = Annotated[list[Annotated[int, Field(ge=1, le=118)]], BeforeValidator(_numbers)]
+Groups = Annotated[list[Annotated[int, Field(ge=1, le=230)]], BeforeValidator(_numbers)]
+Potential = Annotated[Any, PlainValidator(_potential), PlainSerializer(potential_name)]
+Arguments = Annotated[dict[str, JsonValue], BeforeValidator(_keyword_arguments)]
