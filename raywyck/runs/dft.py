@@ -82,11 +82,6 @@ def best_of_each_row(records: Iterable[DftRecord]) -> dict[int, DftRecord]:
     return {record.row: record for record in reversed(ordered)}
 
 
-def dft_phases(run: Location) -> list[Phase]:
-    """The formula and the DFT energy, on the MP2020 scale, of each row that has one."""
-    return [record.phase for _, record in sorted(best_of_each_row(read_records(run)).items())]
-
-
 def add_dft_columns(run: RunFolder, table: Location) -> None:
     """Write that table again with the run's DFT results, if it has any."""
     if not (best := best_of_each_row(read_records(run.root))):

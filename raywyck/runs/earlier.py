@@ -36,7 +36,9 @@ def _trusted(run: Location) -> Iterator[pa.Table]:
     deciding = read_summary(run)["potential"]
     for part in read_parts(run):
         is_decided = pc.equal(part["potential"], deciding).fill_null(False)
-        yield part.filter(is_trusted(part.append_column("is_decided", is_decided)))
+        is_by_dft = pa.repeat(False, len(part))  # A run lends its potential's energies, never imported ones.
+        marked = part.append_column("is_decided", is_decided).append_column("is_by_dft", is_by_dft)
+        yield part.filter(is_trusted(marked))
 
 
 def reference_parts(name: str) -> list[str]:

@@ -55,9 +55,7 @@ def is_hit(table: pa.Table, threshold: float, waived: Collection[Miss] = ()) -> 
 def is_trusted(table: pa.Table) -> Mask:
     """Which results may join a hull: the deciding potential's (`is_decided`), if they are not suspect or if
     DFT has given their height (`is_by_dft`)."""
-    is_plausible = table["e_above_hull"].to_numpy() >= SUSPECT_BELOW
-    if "is_by_dft" in table.column_names:
-        is_plausible |= table["is_by_dft"].to_numpy()
+    is_plausible = (table["e_above_hull"].to_numpy() >= SUSPECT_BELOW) | table["is_by_dft"].to_numpy()
     return is_ok(table) & table["is_decided"].to_numpy() & is_plausible
 
 

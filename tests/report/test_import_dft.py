@@ -9,7 +9,6 @@ from pymatgen.core import Composition, Lattice, Structure
 import raywyck
 from raywyck.report.packing import unpack
 from raywyck.runs import lease as leases
-from raywyck.runs.dft import dft_phases
 from raywyck.storage import Location
 from tests.dft.vaspruns import write_vasprun
 from tests.helpers import ROOT, one_line
@@ -88,10 +87,6 @@ def test_dfts_e_hull_comes_beside_the_prediction_and_bad_runs_are_named(cli, run
     assert all(old.items() <= new.items() for old, new in zip(before, table(run.folder), strict=True))
     assert "dft_e_above_hull" in [
         c["name"] for c in unpack((tmp_path / "run/report.html").read_bytes())["columns"]
-    ]
-    assert [amounts for amounts, _ in dft_phases(Location.of("run"))] == [
-        {11: 1, 17: 1},
-        {37: 1, 19: 1, 35: 2},
     ]
     assert [s.properties["id"] for s in run.structures(where="dft_e_above_hull<0.02")] == ["bromide"]
 
