@@ -329,7 +329,7 @@ class ScreenSettings(PoolSettings, EngineSettings):
         description="For --confirm. Default: the run's first reference of DFT energies, or as --reference.",
     )
     phonons: Count | None = Field(
-        None, description="Compute phonons for this many of the best rows, known or not."
+        None, description="Compute phonons for this many of the best rows: discoveries, hits, then others."
     )
     phonon_weights: Path | None = Field(
         None, description="Weights of Nequix, for --phonons alone. Default: the deciding potential."

@@ -5,7 +5,7 @@ The driver holds the run's standing, which has about 50 bytes for each candidate
 
 import math
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 
 import numpy as np
@@ -19,11 +19,13 @@ from raywyck.report.tally import Tally
 from raywyck.runs.discoveries import Discoveries, dft_heights
 from raywyck.runs.folder import Shard
 from raywyck.runs.history import History
+from raywyck.runs.phases import phases_within
+from raywyck.runs.results import RANKED_BY, best_first
 from raywyck.runs.survey import Survey, after_earlier, bucket_of
 from raywyck.runs.table import FinalRows, RunHull, table_schema
 from raywyck.stability.energies import parse_formula
 from raywyck.stability.hits import is_ok
-from raywyck.stability.hull import Phase
+from raywyck.stability.hull import Phase, System
 from raywyck.stages.setup import Setup
 from raywyck.storage import Location
 
@@ -74,17 +76,8 @@ def write_table(
     out: Location,
 ) -> Tally:
     """`reference_phases` are the deciding reference's, within the run's chemical systems."""
-    below = standing.filter(pc.field("is_decided") & (pc.field("e_above_hull") < 0)).to_pylist()
-    run_hull = RunHull.of(
-        [(parse_formula(row["formula"]), row["energy_per_atom"]) for row in below], reference_phases
-    )
-    schema, parts = table_schema(setup), _into_parts(proposed.shards, executor)
-    reference, heights = (
-        setup.deciding.reference.hull,
-        dft_heights(history.run.root, setup.deciding.reference),
-    )
-    discoveries = Discoveries.of(standing, reference, proposed.searched, heights)
-    final = FinalRows(history, setup, _repeats(standing), run_hull, schema, discoveries, proposed.round_ends)
+    final = _final_rows(history, setup, standing, proposed.searched, reference_phases, proposed.round_ends)
+    schema, parts = final.schema, _into_parts(proposed.shards, executor)
     tally = Tally(setup.settings.threshold)
     with (
         out.writer() as sink,
@@ -96,6 +89,27 @@ def write_table(
     return tally
 
 
+def hits_best_first(
+    executor: Executor,
+    history: History,
+    setup: Setup,
+    shards: Sequence[Shard],
+    standing: pa.Table,
+    searched: Collection[System],
+) -> np.ndarray:
+    """The hits' indices, in the order in which the summary would list them if the run ended here."""
+    formulas = standing["formula"].drop_null().unique().to_pylist()
+    phases = phases_within(setup.deciding.reference.hull, formulas)
+    final, parts = _final_rows(history, setup, standing, searched, phases), _into_parts(shards, executor)
+
+    def hits_of(part: int) -> pa.Table:
+        rows = final.table(parts[part]).select(RANKED_BY)
+        return rows.append_column("index", [parts[part][0].first + np.arange(len(rows))]).filter(rows["hit"])
+
+    hits = pa.concat_tables(executor.each(hits_of, range(len(parts)), "parts ranked"))
+    return best_first(hits)["index"].to_numpy()
+
+
 def interim_rows(
     executor: Executor, history: History, setup: Setup, shards: Sequence[Shard], standing: pa.Table
 ) -> pa.Table:
@@ -105,6 +119,25 @@ def interim_rows(
     rows = FinalRows(history, setup, _repeats(standing), RunHull.of([], []), schema)
     return pa.concat_tables(
         executor.each(lambda part: rows.table(parts[part]), range(len(parts)), "parts read")
+    )
+
+
+def _final_rows(
+    history: History,
+    setup: Setup,
+    standing: pa.Table,
+    searched: Collection[System],
+    reference_phases: Sequence[Phase],
+    round_ends: Sequence[int] = (),
+) -> FinalRows:
+    below = standing.filter(pc.field("is_decided") & (pc.field("e_above_hull") < 0)).to_pylist()
+    run_hull = RunHull.of(
+        [(parse_formula(row["formula"]), row["energy_per_atom"]) for row in below], reference_phases
+    )
+    reference = setup.deciding.reference
+    discoveries = Discoveries.of(standing, reference.hull, searched, dft_heights(history.run.root, reference))
+    return FinalRows(
+        history, setup, _repeats(standing), run_hull, table_schema(setup), discoveries, round_ends
     )
 
 

@@ -60,7 +60,9 @@ def run_workflow(settings: ScreenSettings, local: LocalWorkers, command: str | N
             workers.check_is_shared(run.held_by)
             executor = Executor(run, settings, workers)
             proposed = _propose(executor, proposer, stages, setup, seconds)
-            history, standing = run_stages(executor, stages, setup, proposed.shards, proposed.count, seconds)
+            history, standing = run_stages(
+                executor, stages, setup, proposed.shards, proposed.count, seconds, proposed.searched
+            )
             with timed(seconds, "reduce"):
                 formulas = standing["formula"].drop_null().unique().to_pylist()
                 if settings.system and isinstance(proposer, Searched):

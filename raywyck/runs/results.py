@@ -15,6 +15,8 @@ from raywyck.storage import Location
 FORMAT = 2
 TABLE, SUMMARY, PAGE, PHASES = "candidates.parquet", "summary.json", "report.html", "phases.parquet"
 BANDS = "phonon_bands"  # a column of long texts, which is kept out of pages' and spreadsheets' tables
+# The columns that `best_first` reads.
+RANKED_BY = ["discovery", "hit", "suspect", "doubts", "confirm_detail", "e_above_run_hull", "e_above_hull"]
 
 # What a summary of format 1 lacks.
 _SINCE_FORMAT_2: dict[str, Any] = {"precision": None, "first_pass": None, "methods": {}, "discoveries": None}

@@ -5,7 +5,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -17,10 +16,7 @@ from raywyck.phonons.spectrum import TOLERANCE, NoPhonons, spectrum_of
 from raywyck.potentials.registry import PotentialChoice
 from raywyck.potentials.spec import PotentialSpec
 from raywyck.progress import note
-from raywyck.stability.doubts import formula_doubts
-from raywyck.stability.energies import parse_formula
-from raywyck.stability.hits import Mask, Miss, is_hit, is_ok, misses
-from raywyck.stability.hull import Hull
+from raywyck.stability.hits import Mask, Miss, is_ok, misses
 from raywyck.stages.relaxer import RelaxSettings, Result
 from raywyck.stages.rows import Measurement, Row
 from raywyck.stages.setup import Setup
@@ -55,30 +51,20 @@ def stage(setup: Setup) -> Stage | None:
         partial(measure, spec=spec, settings=tight),
         spec,
     )
-    hull = setup.deciding.reference.hull
-    choose = partial(best_rows, count=settings.phonons, threshold=settings.threshold, hull=hull)
-    return Stage(method, choose, apply, "crystals' phonons computed", moves_crystals=False)
-
-
-def best_rows(standing: pa.Table, count: int, threshold: float, hull: Hull) -> Mask:
-    """Whether known or not. Would-be hits lead, and of those the ones whose formulas raise no doubt.
-
-    Suspect rows, unrefined ones and repeats come last, in that order. E_hull decides the rest.
-    """
-    missed, is_stable = misses(standing, threshold), is_hit(standing, threshold, waived=[Miss.KNOWN])
-    is_unrefined, formulas = ~standing["is_decided"].to_numpy(), standing["formula"]
-    order = np.lexsort(
-        (standing["e_above_hull"].to_numpy(), missed[Miss.SUSPECT], is_unrefined, missed[Miss.REPEAT])
+    choose = partial(best_rows, count=settings.phonons, threshold=settings.threshold)
+    hits_lead = not settings.formula  # The summary lists a formula's structures by energy, known or not.
+    return Stage(
+        method, choose, apply, "crystals' phonons computed", moves_crystals=False, needs_ranks=hits_lead
     )
-    order = order[is_ok(standing)[order]]
 
-    def is_trusted(row: int) -> bool:
-        amounts = parse_formula(formulas[row].as_py())
-        return not formula_doubts({z: round(amount) for z, amount in amounts.items()}, hull)
 
+def best_rows(standing: pa.Table, count: int, threshold: float) -> Mask:
+    """By `rank`, and then by E_hull. Suspect rows, unrefined ones and repeats come last, in that order."""
+    missed, is_unrefined = misses(standing, threshold), ~standing["is_decided"].to_numpy()
+    heights, ranks = standing["e_above_hull"].to_numpy(), standing["rank"].to_numpy()
+    order = np.lexsort((heights, missed[Miss.SUSPECT], is_unrefined, missed[Miss.REPEAT], ranks))
     chosen = np.zeros(len(standing), bool)
-    chosen[list(islice(filter(is_trusted, order[is_stable[order]]), count))] = True
-    chosen[order[~chosen[order]][: count - chosen.sum()]] = True
+    chosen[order[is_ok(standing)[order]][:count]] = True
     return chosen
 
 

@@ -59,11 +59,13 @@ class Method:
 @dataclass(frozen=True)
 class Stage:
     method: Method
-    # Takes a row for each of the run's candidates, with the columns of `runs.survey.STANDING` and `unique`.
+    # Takes a row for each of the run's candidates, with the columns of `runs.survey.STANDING`, `unique` and
+    # `rank`, which is infinite unless `needs_ranks` fills it.
     choose: Callable[[pa.Table], Mask]
     apply: Callable[[Sequence[Row], Sequence[Measurement]], list[Row]]
     unit: str  # of its progress, such as "crystals released"
     moves_crystals: bool = True  # if so, the results are described and compared again after it
+    needs_ranks: bool = False  # if so, each hit's `rank` is its place in the summary's order so far
 
 
 def method_digest(name: str, settings: Mapping[str, Any]) -> str:

@@ -88,6 +88,13 @@ def test_dft_overrules_a_discovery(campaign, tmp_path, monkeypatch, found):
     assert again[refuted]["hit"] and not again[refuted]["discovery"]
 
 
+def test_phonons_go_to_the_discoveries_that_the_summary_lists_first(campaign, tmp_path):
+    folder, listed = shutil.copytree(campaign, tmp_path / "run"), summary(campaign)["best_hits"][:2]
+    rows = raywyck.screen(folder, candidates=150, rounds=3, phonons=2, **OPTIONS).table().to_pylist()
+    chosen = {row["id"] for row in rows if row["phonon_bands"] or row["phonon_detail"]}
+    assert chosen == {row["id"] for row in listed} and listed[0]["discovery"]
+
+
 def test_a_sweep_has_no_discoveries_and_cannot_become_a_campaign(own_run, campaign, cli):
     assert summary(own_run)["discoveries"] is None and not any(row["discovery"] for row in table(own_run))
     options = ["--elements", OPTIONS["elements"], "--n-elements", 3, "--max-atoms", 8]

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,6 @@ from raywyck.potentials.registry import PotentialChoice
 from raywyck.report.packing import unpack
 from raywyck.runs.doubts import doubts_of
 from raywyck.settings import ScreenSettings
-from raywyck.stability.reference import load_reference
 from raywyck.stages.phonons import apply, best_rows, measure, stage
 from raywyck.stages.relaxer import RelaxSettings
 from raywyck.stages.rows import Row
@@ -25,12 +25,12 @@ from tests.helpers import crystal, one_line
 from tests.pipeline.runs import table, written
 
 
-def test_the_best_rows_are_taken_whether_known_or_not():
-    usual = {"formula": "NaCl", "status": "ok", "novel": True, "unique": True, "is_decided": True}
+def test_ranked_hits_lead_and_other_rows_follow_by_energy():
+    usual = {"status": "ok", "novel": True, "unique": True, "is_decided": True, "rank": math.inf}
     best_first = [
+        {"e_above_hull": 0.05, "rank": 0},
+        {"e_above_hull": -0.05, "rank": 1},
         {"e_above_hull": 0.0, "novel": False},
-        {"e_above_hull": 0.05},
-        {"e_above_hull": -0.05, "formula": "NaCl3"},
         {"e_above_hull": 0.3},
         {"e_above_hull": -0.2},
         {"e_above_hull": 0.2, "is_decided": False},
@@ -38,10 +38,18 @@ def test_the_best_rows_are_taken_whether_known_or_not():
         {"e_above_hull": None, "status": "fused", "unique": False},
     ]
     standing = pa.Table.from_pylist([usual | row for row in reversed(best_first)])
-    hull = load_reference("bundled").hull
     for count in range(1, 10):
-        chosen = best_rows(standing, count, 0.08, hull)[::-1]
+        chosen = best_rows(standing, count, 0.08)[::-1]
         assert chosen.nonzero()[0].tolist() == [*range(min(count, 7))]
+
+
+def test_a_formulas_structures_are_taken_by_energy_alone():
+    deciding = SimpleNamespace(potential=PotentialChoice("chgnet").load())
+    sweep, search = (
+        stage(SimpleNamespace(settings=ScreenSettings(out="run", phonons=1, **options), deciding=deciding))
+        for options in ({}, {"formula": "NaCl"})
+    )
+    assert sweep.needs_ranks and not search.needs_ranks
 
 
 def test_an_imaginary_mode_is_a_doubt_and_a_failure_is_only_unknown():
@@ -59,7 +67,7 @@ def test_an_imaginary_mode_is_a_doubt_and_a_failure_is_only_unknown():
 def test_phonon_weights_replace_the_deciding_potential(nequix_weights):
     tuned = nequix_weights.with_name("nequix-oam-1-pft.nqx")
     settings = ScreenSettings(out="run", phonons=1, phonon_weights=tuned)
-    deciding = SimpleNamespace(potential=None, reference=load_reference("bundled"))
+    deciding = SimpleNamespace(potential=None)
     method = stage(SimpleNamespace(settings=settings, deciding=deciding)).method
     assert method.settings["potential"] == PotentialChoice("nequix", str(tuned)).load().name
     row = Row(0, "", None, None, "Cu", crystal=crystal(225, "Cu:4a", 3.6).to_json())
