@@ -58,7 +58,7 @@ def test_the_tutorial(follow, tmp_path):
     assert [(abs(r["e_above_hull"]) < 0.03, r["hit"]) for r in table(tmp_path / "runs/mine")] == [
         (True, False)
     ] * 4
-    assert len([*(tmp_path / "dft").glob("*/POTCAR.spec")]) == 5
+    assert len([*(tmp_path / "vasp").glob("*/POTCAR.spec")]) == 5
     assert len([*(tmp_path / "cifs").iterdir()]) == summary(tmp_path / "runs/variants")["hits"]
     polymorphs = summary(tmp_path / "runs/formula")["polymorphs"]["Na3SbS4"]
     assert any(row["e_above_hull"] < 0.01 and not row["novel"] for row in polymorphs)
