@@ -24,6 +24,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("structures", nargs="+")
     parser.add_argument("--most-atoms", type=int, default=MAX_ATOMS, help="larger cells are left out")
+    parser.add_argument("--out", default=KNOWN_PARENTS.path)
     given = parser.parse_args()
     warnings.simplefilter("ignore")
     crystals = {  # by id and gene, since data sets overlap
@@ -36,8 +37,8 @@ def main() -> None:
         for (_, gene), cell in crystals.items()
         for parent in parent_genes(gene, cell)
     ]
-    table = np.unique(np.array(pairs, np.int64), axis=0)
-    np.save(KNOWN_PARENTS.path, table)
+    table = np.unique(np.array(pairs, np.int64).reshape(-1, 2), axis=0)
+    np.save(given.out, table)
     print(f"{len(table)} parents of {len(np.unique(table[:, 0]))} genes, from {len(crystals)} crystals")
 
 
