@@ -24,7 +24,7 @@ from raywyck.storage import Location
 
 MOST_ROWS, MOST_CRYSTALS, MOST_BANDS = 50_000, 5_000, 500
 
-_CURVE_WIDTH, _CURVE_HEIGHT = 600, 150
+_CURVE_WIDTH, _CURVE_HEIGHT = 350, 150
 _PERIOD_ENDS = (2, 10, 18, 36, 54, 86, 118)
 _FINDINGS = ("polymorphs", "lost_polymorphs", "systems")  # a search's part of the summary
 _TEMPLATES = jinja2.Environment(

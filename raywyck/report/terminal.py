@@ -45,9 +45,11 @@ def show_summary(summary: dict[str, Any]) -> None:
     if summary["best_hits"] and "polymorphs" not in summary:
         hits = Table("Best hits", "Formula", Column("E_hull", justify="right"), "Group", "Sites", box=None)
         for hit in summary["best_hits"]:
-            group = str(hit["relaxed_space_group"])
-            hits.add_row(hit["id"], hit["formula"], f"{hit['e_above_hull']:.3f}", group, hit["relaxed_sites"])
+            name, group = hit["id"] + " *" * hit["discovery"], str(hit["relaxed_space_group"])
+            hits.add_row(name, hit["formula"], f"{hit['e_above_hull']:.3f}", group, hit["relaxed_sites"])
         console.print("", hits)
+        if summary["discoveries"]:
+            console.print(" * A discovery.")
         of_hits = summary["of_the_hits"]
         remarks = [
             f"{of_hits['stable_on_run_hull']:,} stay under the threshold on the run's own hull",

@@ -88,11 +88,17 @@ def test_dft_overrules_a_discovery(campaign, tmp_path, monkeypatch, found):
     assert again[refuted]["hit"] and not again[refuted]["discovery"]
 
 
-def test_phonons_go_to_the_discoveries_that_the_summary_lists_first(campaign, tmp_path):
-    folder, listed = shutil.copytree(campaign, tmp_path / "run"), summary(campaign)["best_hits"][:2]
-    rows = raywyck.screen(folder, candidates=150, rounds=3, phonons=2, **OPTIONS).table().to_pylist()
-    chosen = {row["id"] for row in rows if row["phonon_bands"] or row["phonon_detail"]}
-    assert chosen == {row["id"] for row in listed} and listed[0]["discovery"]
+def test_phonons_go_to_the_rows_that_the_summary_lists_first_and_not_to_the_lowest(campaign, tmp_path, cli):
+    folder, listed = shutil.copytree(campaign, tmp_path / "run"), summary(campaign)["best_hits"]
+    hits = sorted((row for row in table(campaign) if row["hit"]), key=lambda row: row["e_above_hull"])
+    count = next(n for n, (a, b) in enumerate(zip(listed, hits, strict=False), 1) if a["id"] != b["id"])
+    options = ["--elements", OPTIONS["elements"], "--n-elements", 3, "--max-atoms", 8, "--no-release"]
+    code, out, _ = cli(
+        "screen", *options, "--candidates", 150, "--rounds", 3, "--phonons", count, "--out", folder
+    )
+    chosen = {row["id"] for row in table(folder) if row["phonon_bands"] or row["phonon_detail"]}
+    assert code == 0 and chosen == {row["id"] for row in listed[:count]}
+    assert all((f" {row['id']} * " in out) == row["discovery"] for row in summary(folder)["best_hits"])
 
 
 def test_a_sweep_has_no_discoveries_and_cannot_become_a_campaign(own_run, campaign, cli):

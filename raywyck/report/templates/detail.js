@@ -32,7 +32,7 @@ function showDetail(row) {
   const heights = HEIGHTS.filter(({ name }) => cells[name] !== null).map(({ name, title, meaning }) =>
     node("span", { className: "height", title: meaning }, node("b", {}, fixed(cells[name])), node("small", {}, title)));
   define(byId("verdict-facts"), [
-    ["Verdict", [columnNamed.get("verdict").show(row), " ", cells.hit ? "" : meaning, " ", cells.detail ?? ""]],
+    ["Verdict", [columnNamed.get("verdict").show(row), " ", cells.discovery ? "and a discovery" : cells.hit ? "" : meaning, " ", cells.detail ?? ""]],
     ["Doubts", row.doubts.map((name) => node("div", {}, node("span", { className: "doubt" }, spaced(name)), ". ", DOUBTS[name] ?? ""))],
     ["eV/atom", heights],
     [cells.e_above_hull < -0.0005 ? "Lies below" : "Decomposes into", products.length && [...products, " by atoms"]],

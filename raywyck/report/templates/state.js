@@ -111,7 +111,8 @@ for (const link of document.querySelectorAll("[data-jump]")) {
     byId(link.hash.slice(1)).closest("section").scrollIntoView();
   };
 }
-byId("order").textContent = "Hits come first, with the least doubtful at the top. Energies are in eV/atom. The arrow keys choose a row." +
+byId("order").textContent = (run.hasSearched ? "Discoveries come first, and then other hits," : "Hits come first,") +
+  " with the least doubtful at the top. Energies are in eV/atom. The arrow keys choose a row." +
   (N_LEFT_OUT ? ` The page has the best ${counted(rows.length)} rows, and candidates.parquet has ${counted(N_LEFT_OUT)} more.` : "");
 buildMenus();
 buildColumnChoices();
