@@ -7,7 +7,7 @@ from functools import cache
 
 import torch
 
-# One process spends most of its time on the host, and leaves a card idle. The smallest GPU nodes have four cores.
+# One process works mostly on the host, and leaves a card idle. The smallest GPU nodes have four cores.
 PROCESSES_PER_GPU = 4
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3

@@ -1,4 +1,4 @@
-"""The gene-level energy model: a few networks, and a hull of their own energies for the stable phases."""
+"""The gene-level energy model: a few networks, and the hull of the stable phases that it ranks on."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -114,16 +114,20 @@ class Ranker:
         networks, genes = [network_of(own) for own in weights], training_set.genes.select(training_set.stable)
         energies = _outputs(networks, training_set.tables, genes)[0].mean(dim=0)
         stable = _phases(genes, training_set.tables.site_atoms, energies)
-        ranker, rows = (
-            cls(networks, training_set.tables, stable),
-            training_set.held_out & training_set.is_result,
-        )
-        heights = training_set.e_above_hull[rows]
+        ranker = cls(networks, training_set.tables, stable)
+        rows = training_set.held_out & training_set.is_result
+        tested, heights = training_set.genes.select(rows), training_set.e_above_hull[rows]
         is_on_hull = (heights >= SUSPECT_BELOW) & (heights <= ON_HULL)
         if min(is_on_hull.sum(), (~is_on_hull).sum()) < _LEAST_OF_EACH_OUTCOME:
             return ranker
-        signs = ranker.guess(training_set.genes.select(rows)).signs()
-        return replace(ranker, fitted_weights=_logistic_weights(signs, is_on_hull))
+        # Rough networks do best on the hull of their own energies, where errors cancel.
+        on_true_hull = replace(
+            ranker, stable=stable._replace(energies=training_set.energies[training_set.stable])
+        )
+        ranker = min(
+            ranker, on_true_hull, key=lambda one: (one.guess(tested).e_above_hull - heights).abs().nanmean()
+        )
+        return replace(ranker, fitted_weights=_logistic_weights(ranker.guess(tested).signs(), is_on_hull))
 
     @property
     def weights(self) -> dict[str, float]:
