@@ -141,10 +141,10 @@ class PoolSettings(RaySettings):
 
     min_actors: Count = Field(1, description="On a cluster, the relaxation pool shrinks no further.")
     max_actors: Count | None = Field(
-        None, description="The pool grows no further. Default: one per GPU or core there is."
+        None, description="The pool grows no further. It counts cores or GPUs. Default: all there are."
     )
     shard_size: Count | None = Field(
-        None, description="Candidates per shard. Default: 50 to 125 on CPUs, 2,000 on GPUs."
+        None, description="Candidates per shard. Default: 50 to 125 on CPUs, 250 to 2,000 on GPUs."
     )
     hang_seconds: float = Field(
         600, ge=1, le=10**7, description="A worker that takes no step for this long is ended."

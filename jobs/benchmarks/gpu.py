@@ -1,6 +1,6 @@
 """Check and time CHGNet, Nequix and M3GNet on a GPU. Without one, it runs their PyTorch code on the CPU.
 
-    python jobs/benchmarks/gpu.py [--starts 20000] [--potential NAME ...] [--nequix FILE] [--m3gnet FOLDER]
+    python jobs/benchmarks/gpu.py [--starts N] [--processes N] [--potential NAME ...] [--nequix FILE] [--m3gnet FOLDER]
 
 It runs from a checkout, and needs neither Ray, pymatgen, matgl nor a table of genes. docs/performance.md
 lists what to install. Weights that are not given are downloaded. The crystals are templates, shaken.
@@ -10,13 +10,17 @@ import argparse
 import io
 import json
 import math
+import multiprocessing
 import pickle
+import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
+from threading import Barrier
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import safetensors.torch
@@ -31,7 +35,7 @@ from raywyck import downloads
 from raywyck.crystal.crystal import Crystal
 from raywyck.crystal.elements import SUPPORTED
 from raywyck.crystal.groups import group
-from raywyck.engine import relaxation
+from raywyck.engine import PROCESSES_PER_GPU, relaxation
 from raywyck.engine.batch import Batch
 from raywyck.engine.device import best_device, dedicate_process, why_no_gpu
 from raywyck.engine.evaluation import AnyPotential
@@ -47,7 +51,9 @@ from raywyck.storage import Location
 
 CPU = torch.device("cpu")
 MOST_ATOMS = 20
-RELEASED = 0.1  # of the results
+POTENTIALS = ["chgnet", "nequix", "m3gnet"]
+SHARD = 2000  # starts
+RELEASED = 0.25  # of the results
 STRETCH, SHAKE = 0.03, 0.01  # standard deviations of the cell's scale, and of free fractional coordinates
 # The host must wait for these, to learn a length or a value.
 WAITING_OPERATIONS = {"nonzero", "bincount", "_unique2", "unique_consecutive", "_linalg_check_errors"}
@@ -128,67 +134,80 @@ def count_in_a_step(starts: list[Crystal], potential: AnyPotential) -> Counter[s
     return counts
 
 
-def time_relaxing(starts: list[Crystal], relaxer: Relaxer) -> list[Result]:
-    """As an actor does it: from pickled starts to measurements, with any MP2020."""
-    step, in_steps, sent = relaxation.step, 0.0, pickle.dumps([[start] for start in starts])
+def time_work(
+    starts: list[Crystal], relaxer: Relaxer, together: Barrier
+) -> tuple[float, float, Counter[str]]:
+    """The seconds to relax, the seconds to release some of the results, and counts of statuses and steps.
 
-    def timed_step(*arguments: Any) -> relaxation.Outcome:
-        nonlocal in_steps
-        began = time.process_time()
-        outcome = step(*arguments)
-        outcome.codes.cpu()  # waits for the device
-        in_steps += time.process_time() - began
-        return outcome
+    As an actor does it: shard by shard, from pickled starts to measurements, with any MP2020.
+    """
 
-    began, used_before = time.perf_counter(), time.process_time()
-    with mock.patch.object(relaxation, "step", timed_step):
-        results = relaxer(pickle.loads(sent), RelaxSettings())
-        found = list(map(Measurement.of, results))
-    seconds, statuses = time.perf_counter() - began, Counter(str(one.status) for one in found)
-    outside = time.process_time() - used_before - in_steps  # processor time
-    steps = np.mean([one.steps for one in found])
-    print(f"  {len(starts) / seconds:.1f} relaxations a second, of {steps:.1f} steps")
-    print(f"  {1000 * outside / len(starts):.2f} ms for each outside the steps; {dict(statuses)}")
-    return results
+    def relax(crystals: Sequence[Crystal]) -> list[Result]:
+        return relaxer([[crystal] for crystal in crystals], RelaxSettings())
 
-
-def time_releasing(results: list[Result], relaxer: Relaxer) -> None:
-    minima = [(r.crystal, r.energy_per_atom) for r in results if r.crystal and r.energy_per_atom is not None]
+    relax(starts[:3])
+    shards = [pickle.dumps(starts[first : first + SHARD]) for first in range(0, len(starts), SHARD)]
+    together.wait()
     began = time.perf_counter()
-    released = release(minima, 0, lambda starts: relaxer([[start] for start in starts], RelaxSettings()))
-    rate, steps = len(minima) / (time.perf_counter() - began), np.mean([one.steps for one in released])
-    print(f"  {rate:.1f} releases a second, of {steps:.1f} steps", flush=True)
+    results = [result for shard in shards for result in relax(pickle.loads(shard))]
+    counts = Counter(str(Measurement.of(result).status) for result in results)
+    together.wait()
+    relaxed = time.perf_counter()
+    minima = [(r.crystal, r.energy_per_atom) for r in results if r.crystal and r.energy_per_atom is not None]
+    released = release(minima[: math.ceil(len(starts) * RELEASED)], 0, relax)
+    together.wait()
+    counts.update(steps=sum(result.steps for result in results), released=len(released))
+    return relaxed - began, time.perf_counter() - relaxed, counts
+
+
+def load(name: str, given: argparse.Namespace) -> tuple[Relaxer, AnyPotential]:
+    """On the best device, and on the CPU."""
+    dedicate_process()
+    loaders: dict[str, Callable[[], PotentialSpec]] = {
+        "chgnet": chgnet.load,
+        "nequix": lambda: nequix.load(given.nequix),
+        "m3gnet": lambda: papers_m3gnet(given.m3gnet),
+    }
+    spec: Any = loaders[name]()
+    on_cpu = spec.make(CPU)
+    if getattr(on_cpu, "is_compiled", False) and (best_device() == CPU or given.plain):
+        spec = replace(spec, make=lambda device, make=spec.make: make(device, allow_compiled=False))
+    return Relaxer(spec, best_device()), on_cpu
+
+
+def help_out(name: str, given: argparse.Namespace, starts: list[Crystal], together: Barrier) -> Counter[str]:
+    return time_work(starts, load(name, given)[0], together)[2]
 
 
 def main() -> None:
-    device = best_device()
+    on_gpu = best_device() != CPU
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--starts", type=int, default=200 if device == CPU else 20_000)
-    parser.add_argument("--potential", nargs="+", choices=["chgnet", "nequix", "m3gnet"])
+    parser.add_argument("--starts", type=int, default=16_000 if on_gpu else 200)
+    parser.add_argument("--processes", type=int, default=PROCESSES_PER_GPU if on_gpu else 1)
+    parser.add_argument("--potential", nargs="+", choices=POTENTIALS, default=POTENTIALS)
     parser.add_argument("--plain", action="store_true", help="PyTorch alone, without the compiled kernel")
     parser.add_argument("--nequix", metavar="FILE")
     parser.add_argument("--m3gnet", metavar="FOLDER")
-    arguments = parser.parse_args()
-    loaders: dict[str, Callable[[], PotentialSpec]] = {
-        "chgnet": chgnet.load,
-        "nequix": lambda: nequix.load(arguments.nequix),
-        "m3gnet": lambda: papers_m3gnet(arguments.m3gnet),
-    }
-    dedicate_process()
-    print(
-        f"On the CPU, because {why_no_gpu()}" if device == CPU else f"On the {torch.cuda.get_device_name()}"
-    )
-    starts = draw_starts(arguments.starts)
-    for name in arguments.potential or loaders:
-        spec: Any = loaders[name]()
-        on_cpu = spec.make(CPU)
-        if getattr(on_cpu, "is_compiled", False) and (device == CPU or arguments.plain):
-            spec = replace(spec, make=lambda device, make=spec.make: make(device, allow_compiled=False))
-        relaxer = Relaxer(spec, device)
-        print(f"{name}: equal to the CPU on {check_parity(starts, relaxer.potential, on_cpu)} crystals")
-        counts = count_in_a_step(starts[:50], relaxer.potential)
-        print(f"  {counts['operations']} operations and {counts['waits']} waits in a step", flush=True)
-        time_releasing(time_relaxing(starts, relaxer)[: math.ceil(len(starts) * RELEASED)], relaxer)
+    given, spawn = parser.parse_args(), multiprocessing.get_context("spawn")
+    print(f"On the {torch.cuda.get_device_name()}" if on_gpu else f"On the CPU, because {why_no_gpu()}")
+    starts = draw_starts(given.starts)
+    own, *others = (starts[first :: given.processes] for first in range(given.processes))
+    with ExitStack() as stack:
+        helpers = stack.enter_context(ProcessPoolExecutor(given.processes, spawn))
+        barriers: Any = stack.enter_context(spawn.Manager()) if others else threading
+        together = barriers.Barrier(given.processes, timeout=600)
+        for name in given.potential:
+            helping = [helpers.submit(help_out, name, given, share, together) for share in others]
+            relaxer, on_cpu = load(name, given)
+            print(f"{name}: equal to the CPU on {check_parity(starts, relaxer.potential, on_cpu)} crystals")
+            counts = count_in_a_step(starts[:50], relaxer.potential)
+            print(f"  {counts['operations']} operations and {counts['waits']} waits in a step")
+            relaxing, releasing, counts = time_work(own, relaxer, together)
+            counts = sum((future.result() for future in helping), counts)
+            print(
+                f"  {len(starts) / relaxing:.1f} relaxations a second, of {counts.pop('steps') / len(starts):.1f} steps"
+            )
+            print(f"  {counts.pop('released') / releasing:.1f} releases a second; {dict(counts)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from raywyck.propose.model import METRICS, load_model
 from raywyck.propose.ranker import N_NETWORKS, Ranker, TrainingSet
 from raywyck.storage import BUNDLED, Location
 
-EPOCHS = 60
+EPOCHS = 48
 ROWS_PER_TASK = 50_000
 
 
@@ -40,6 +40,7 @@ def read(energies: str, genes: str, files: list[Location], workers: ProcessPoolE
 
 
 def fit(seed: int, training_set: TrainingSet, epochs: int) -> bytes:
+    torch.set_float32_matmul_precision("high")
     return safetensors.torch.save(training_set.fit(epochs, seed, best_device()))
 
 

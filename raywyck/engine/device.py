@@ -7,9 +7,6 @@ from functools import cache
 
 import torch
 
-# One process works mostly on the host, and leaves a card idle. The smallest GPU nodes have four cores.
-PROCESSES_PER_GPU = 4
-
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 

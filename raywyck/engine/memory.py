@@ -8,7 +8,7 @@ import torch
 
 from raywyck.crystal.crystal import Crystal
 from raywyck.crystal.groups import group
-from raywyck.engine.device import PROCESSES_PER_GPU
+from raywyck.engine import PROCESSES_PER_GPU
 from raywyck.engine.evaluation import AnyPotential, CellPotential
 
 _CPU_EDGES = 8000  # enough to hide the overhead of a step, and few enough to stay in cache

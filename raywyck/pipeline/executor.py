@@ -12,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raywyck import progress
+from raywyck.engine import PROCESSES_PER_GPU
 from raywyck.engine.device import best_device, dedicate_process, why_no_gpu
 from raywyck.errors import SettingsError
 from raywyck.pipeline.workers import FEW_SHARDS, Item, Workers
@@ -23,7 +24,8 @@ from raywyck.stability.hits import Mask
 from raywyck.stages.rows import Row
 from raywyck.stages.stage import Stage, Worker
 
-SMALLEST_SHARD, _LARGEST_CPU_SHARD, _GPU_SHARD = 50, 125, 2000  # candidates
+SMALLEST_SHARD, _LARGEST_SHARD = 50, 125  # candidates
+_GPU_SHARDS = 250, 2000  # the smallest and the largest
 
 
 @dataclass(frozen=True)
@@ -71,10 +73,10 @@ class Executor:
     def shard_size(self, n_candidates: int, smallest: int = SMALLEST_SHARD) -> int:
         """Larger shards spend less time in a nearly empty batch. The number of workers has no say, because
         the size changes rounding."""
-        on_cpu = min(max(math.ceil(n_candidates / FEW_SHARDS), smallest), _LARGEST_CPU_SHARD)
-        return self.settings.shard_size or (
-            _GPU_SHARD if self.workers.uses_gpu(self.settings.device) else on_cpu
+        least, most = (
+            _GPU_SHARDS if self.workers.uses_gpu(self.settings.device) else (smallest, _LARGEST_SHARD)
         )
+        return self.settings.shard_size or min(max(math.ceil(n_candidates / FEW_SHARDS), least), most)
 
     def run_stage(
         self, stage: Stage, history: History, shards: Sequence[Shard], standing: pa.Table
@@ -111,7 +113,9 @@ class Executor:
                 advance(1)
 
     def _measure(self, work: _StageWork, waiting: dict[Shard, int], unit: str) -> None:
-        least = min(self.settings.min_actors, len(waiting))
+        least = min(
+            self.settings.min_actors, math.ceil(len(waiting) / (PROCESSES_PER_GPU if work.use_gpu else 1))
+        )
         shortage = partial(self.workers.shortage, "GPU" if work.use_gpu else "CPU", least)
         total, warned = int(work.chosen.sum()), False
         with progress.stage("evaluate", unit, total, total - sum(waiting.values()), shortage) as advance:

@@ -17,6 +17,7 @@ import cloudpickle
 import loky
 
 from raywyck.child import Child, ChildDied
+from raywyck.engine import PROCESSES_PER_GPU
 from raywyck.pipeline.gpus import auto_takes_gpu, gpu_fault_here, has_gpu_driver, insist_on_gpu
 from raywyck.runs.lease import Lease
 from raywyck.settings import PoolSettings
@@ -33,15 +34,12 @@ T = TypeVar("T")
 
 
 class LocalWorkers:
-    """Each process starts when it is first needed. A further one holds the GPU, from stage to stage."""
+    """Each process starts when it is first needed. The first few share the GPU, if there is one."""
 
     def __init__(self, cpus: int | None) -> None:
         self._children = [Child() for _ in range(cpus or min(loky.cpu_count(), _MOST_PROCESSES))]
-        self._on_gpu, self._is_gpu_used = Child(), False
         self._folder = tempfile.TemporaryDirectory(prefix="raywyck-", ignore_cleanup_errors=True)
-        self._idle = queue.LifoQueue[Child]()  # last in, first out, so that started processes are preferred
-        for child in reversed(self._children):
-            self._idle.put(child)
+        self._is_gpu_used = False
 
     def start(self, count: int, module: str) -> None:
         """Lets that many import a module, while this process does its own reading."""
@@ -49,7 +47,7 @@ class LocalWorkers:
             child.submit(_import, module)
 
     def close(self) -> None:
-        for child in (*self._children, self._on_gpu):
+        for child in self._children:
             child.close()
         self._folder.cleanup()  # On Windows, a file cannot be removed while a child maps it.
 
@@ -68,7 +66,7 @@ class LocalWorkers:
 
     @cached_property
     def _gpu_fault(self) -> str | None:
-        return self._on_gpu.call(gpu_fault_here)
+        return self._children[0].call(gpu_fault_here)
 
     def shortage(self, resource: str, needed: int) -> None:
         return None
@@ -77,49 +75,44 @@ class LocalWorkers:
         """They see every folder that this process sees."""
 
     def map(self, task: Callable[[Any], T], items: Sequence[Any]) -> Generator[T, None, None]:
-        yield from self._results(task, items, None, _in_order)
+        yield from self._results(task, items, self._children, _in_order)
 
     def measure(
         self, work: "ShardWork", shards: Sequence[str], settings: PoolSettings
     ) -> Iterator[dict[str, Any]]:
-        items = [{"item": name} for name in shards]
-        if not work.use_gpu:
-            yield from self._results(work, items, settings.max_actors, as_completed)
-            return
-        with _packed(work, self._folder.name) as packed:
-            for item in self._results(work.prepare, items, None, as_completed):
-                yield _run_in(self._on_gpu, packed, item)
+        children = self._children[: PROCESSES_PER_GPU if work.use_gpu else settings.max_actors]
+        return self._results(work, [{"item": name} for name in shards], children, as_completed)
 
     def _results(
         self,
         task: Callable[[Any], T],
         items: Sequence[Any],
-        most_at_once: int | None,
+        children: Sequence[Child],
         order: Callable[[Iterator[Future[T]]], Iterator[Future[T]]],
     ) -> Iterator[T]:
-        threads = ThreadPoolExecutor(min(most_at_once or len(self._children), len(self._children)))
+        idle = queue.LifoQueue[Child]()  # last in, first out, so that started processes are preferred
+        for child in reversed(children):
+            idle.put(child)
+        threads = ThreadPoolExecutor(len(children))
         try:
             with _packed(task, self._folder.name) as packed:
-                for future in order(threads.submit(self._run, packed, item) for item in items):
+                for future in order(threads.submit(_run, idle, packed, item) for item in items):
                     yield future.result()
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
 
-    def _run(self, packed: Packed, item: Any) -> Any:
-        child = self._idle.get()
-        try:
-            return _run_in(child, packed, item)
-        finally:
-            self._idle.put(child)
 
-
-def _run_in(child: Child, packed: Packed, item: Any) -> Any:
-    for _ in range(_MOST_DEATHS):
-        try:
-            return child.call(_call, packed, item)
-        except ChildDied:
-            continue
-    raise ChildDied(f"{_MOST_DEATHS} workers died on one task: they may lack memory")
+def _run(idle: queue.LifoQueue[Child], packed: Packed, item: Any) -> Any:
+    child = idle.get()
+    try:
+        for _ in range(_MOST_DEATHS):
+            try:
+                return child.call(_call, packed, item)
+            except ChildDied:
+                continue
+        raise ChildDied(f"{_MOST_DEATHS} workers died on one task: they may lack memory")
+    finally:
+        idle.put(child)
 
 
 def _in_order(futures: Iterator[Future[T]]) -> Iterator[Future[T]]:

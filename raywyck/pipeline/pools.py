@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import ray
 import ray.data
 
+from raywyck.engine import PROCESSES_PER_GPU
 from raywyck.pipeline.workers import FEW_SHARDS, Item, ShardWork
 from raywyck.settings import PoolSettings
 
@@ -40,22 +41,26 @@ def measure(
     if work.use_gpu:
         items = items.map(partial(_prepare, work=shared))
     # Actors keep their resources, so GPU actors with CPUs could starve the tasks that feed them.
-    resources: dict[str, Any] = {"num_cpus": 0, "num_gpus": 1} if work.use_gpu else {"num_cpus": 1}
-    pool = _actor_pool(settings, max(present, 1), len(shards), is_embedded)
+    resources: dict[str, Any] = (
+        {"num_cpus": 0, "num_gpus": 1 / PROCESSES_PER_GPU} if work.use_gpu else {"num_cpus": 1}
+    )
+    each = PROCESSES_PER_GPU if work.use_gpu else 1
+    pool = _actor_pool(settings, max(present, 1), each, len(shards), is_embedded)
     return iter(items.map(_Actor, fn_constructor_args=(work,), compute=pool, **resources).iter_rows())
 
 
 def _actor_pool(
-    settings: PoolSettings, present: int, n_shards: int, is_embedded: bool
+    settings: PoolSettings, present: int, each: int, n_shards: int, is_embedded: bool
 ) -> "ray.data.ActorPoolStrategy":
+    """The settings and `present` count cores or GPUs, and `each` is the actors on one."""
     if is_embedded:
         # One shard each, so that no actor sits on a second one while another has none.
-        size = min(settings.max_actors or present, present, n_shards)
+        size = min(each * min(settings.max_actors or present, present), n_shards)
         return ray.data.ActorPoolStrategy(size=size, max_tasks_in_flight_per_actor=1)
-    most = min(settings.max_actors or max(present, settings.min_actors), n_shards)
-    least = min(settings.min_actors, most)
+    most = min(each * (settings.max_actors or max(present, settings.min_actors)), n_shards)
+    least = min(each * settings.min_actors, most)
     return ray.data.ActorPoolStrategy(
-        min_size=least, max_size=most, initial_size=max(least, min(present, most))
+        min_size=least, max_size=most, initial_size=max(least, min(each * present, most))
     )
 
 
