@@ -14,13 +14,12 @@ import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
-import psutil
 import torch
+from core_time import core_seconds
 from pymatgen.core.structure_matcher import StructureMatcher
 
 import raywyck
@@ -36,10 +35,10 @@ from raywyck.starts.library import load_library, stoichiometry_of
 from raywyck.storage import Location
 
 FULL_SIZES = {"mp20": 1000, "wbm": 200, "large": 200}
-BUDGETS = {"mp20": 28, "wbm": 16, "large": 40}  # candidates for each formula
+BUDGETS = {"mp20": 32, "wbm": 16, "large": 80}  # candidates for each formula
 # So low that hardly a row is a hit, and only each formula's lowest structures are refined and released.
 THRESHOLD = -0.09  # eV/atom
-PER_ENERGY = 20.0  # log odds for each eV/atom; chosen on 200 of the validation split
+PER_ENERGY = 25.0  # log odds for each eV/atom; chosen on 1,500 of the validation split
 SCORES = "scores.json"
 CLOSE = 0.01  # eV/atom
 
@@ -76,16 +75,6 @@ def search(targets: Sequence[Material], out: Location, options: dict[str, Any]) 
     for row in sorted(run.table().to_pylist(), key=lambda row: int(row["id"].removeprefix("rw-"))):
         rows[row["formula"]].append(row)
     return rows
-
-
-def cpu_seconds() -> float:
-    """Of this process and all that it has started."""
-    total = 0.0
-    for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
-        with suppress(psutil.NoSuchProcess):
-            times = process.cpu_times()
-            total += times.user + times.system + times.children_user + times.children_system
-    return total
 
 
 def refined(rows: Sequence[Row]) -> list[Row]:
@@ -148,8 +137,9 @@ def scored(targets: Sequence[Material], out: Location, options: dict[str, Any], 
     """The counts of one run. One that was cut short begins again, so that its time is whole."""
     if not (out / SCORES).is_file():
         out.remove()
-        before, rows = cpu_seconds(), search(targets, out, options)
-        costs = {"targets": len(targets), "core-seconds": round(cpu_seconds() - before)}
+        with core_seconds() as spent:
+            rows = search(targets, out, options)
+        costs = {"targets": len(targets), "core-seconds": round(sum(spent.values()))}
         found = [rows[target.gene.formula] for target in targets]
         weights = options["refine_weights"]
         scores = score_matches(targets, found) if kind == "mp20" else score_energies(targets, found, weights)
@@ -181,7 +171,7 @@ def main() -> None:
         assert target.cell
         units = len(target.cell.numbers) // sum(stoichiometry_of(target.gene.amounts))
         by_units[units if arguments.kind == "mp20" else 0].append(target)
-    size, totals = MOST_WITHOUT_RAY // options["candidates"] // 2, Counter[str]()
+    size, totals = MOST_WITHOUT_RAY // options["candidates"], Counter[str]()
     for units, own in by_units.items():
         for first in range(0, len(own), size):
             given = {"formula_units": units} if units else {}

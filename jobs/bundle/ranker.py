@@ -22,7 +22,7 @@ from raywyck.propose.model import METRICS, load_model
 from raywyck.propose.ranker import N_NETWORKS, Ranker, TrainingSet
 from raywyck.storage import BUNDLED, Location
 
-EPOCHS = 48
+EPOCHS = 20
 ROWS_PER_TASK = 50_000
 
 

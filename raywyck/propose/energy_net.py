@@ -25,10 +25,9 @@ class Size(NamedTuple):
     n_layers: int
     batch: int  # genes in a step of training
     learning_rate: float
-    epochs_per_shuffle: int  # Laying out the batches takes a GPU longer than learning from them.
 
 
-_SMALL, _LARGE = Size(96, 3, 384, 6e-3, 1), Size(160, 4, 8192, 8e-3, 6)
+_SMALL, _LARGE = Size(96, 3, 384, 6e-3), Size(160, 4, 8192, 8e-3)
 _LARGE_FROM = 400_000  # genes
 
 
@@ -158,13 +157,11 @@ def fit_network(
     network = EnergyNet(len(tables.roles), size.width, size.n_layers).to(device)
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
     for epoch in range(epochs):
-        if epoch % size.epochs_per_shuffle == 0:
-            shuffled = torch.randperm(len(energies), device=device).split(size.batch)
-            batches = [(rows, slots_of(genes.select(rows), tables)) for rows in shuffled]
-        for index, (rows, slots) in enumerate(batches):
+        batches = torch.randperm(len(energies), device=device).split(size.batch)
+        for index, rows in enumerate(batches):
             progress = (epoch + (index + 0.5) / len(batches)) / epochs
             optimiser.param_groups[0]["lr"] = size.learning_rate * schedule(progress)
-            true = heights[rows]
+            slots, true = slots_of(genes.select(rows), tables), heights[rows]
             kept = (torch.rand(len(rows), device=device) > _ROLE_DROPOUT)[slots.genes]
             found, odds = network(slots._replace(roles=slots.roles * kept), tables.features)
             loss = functional.smooth_l1_loss(

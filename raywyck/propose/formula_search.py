@@ -1,7 +1,7 @@
 """The search for one formula's structures.
 
 The first wave relaxes the likeliest templates. Each later wave shares its budget between further templates,
-the VAE and the enumeration, with more for the source whose results have been lowest.
+variations on the lowest results, the VAE and the enumeration. Sources whose results have been lowest get more.
 """
 
 import itertools
@@ -21,24 +21,28 @@ from raywyck.crystal.gene import MAX_ATOMS, Gene
 from raywyck.propose.encoding import decode, encode
 from raywyck.propose.enumeration import draw_genes, n_free_parameters
 from raywyck.propose.model import Model
-from raywyck.propose.regrouping import regroup
+from raywyck.propose.regrouping import regroup, reorder
 from raywyck.propose.sampling import faults
 from raywyck.propose.scoring import appraise
 from raywyck.propose.search import Outcome, Proposal
 from raywyck.propose.substitution import Limits, substitute
+from raywyck.propose.variation import vary
 from raywyck.starts.library import Library, stoichiometry_of
 
 SPENT_AFTER_WAVE = (0.5, 0.75, 1.0)  # of the budget
 USUAL_MAX_ATOMS = 64
 
-_SHARES = {"template": 8.0, "vae": 1.0, "enumeration": 1.0}  # of a wave, while all sources do equally well
+# Of a wave, while all sources do equally well.
+_SHARES = {"template": 8.0, "variation": 4.0, "vae": 1.0, "enumeration": 1.0}
 _SHARE_FALLS_BY_E = 0.05  # eV/atom by which a source's lowest result is above the lowest of all
 _SPARE_TEMPLATES = 4  # beyond those needed, so that the ranker has a choice
+_TEMPLATES_PER_ORDERING = 12  # They have little symmetry, and so take long to relax.
 _POOR_SCORE = -15.0  # Under this, templates of other stoichiometries are as likely to be right.
 _RANKER_WEIGHT = 10.0  # log odds for each eV/atom of a template's predicted energy
 _SIZE_PENALTY = 0.03  # log odds for each atom of a template's cell
 _FREEDOM_PENALTY = 0.1  # log odds for each free parameter that a random start has to get right
-_N_BEST = 4  # results that steer the VAE and the enumeration
+_N_BEST = 4  # results that are varied, and that steer the VAE and the enumeration
+_SAME_MINIMUM = 0.001  # eV/atom
 _LATENT_NOISE = 0.7
 _DRAWS_PER_CANDIDATE = 10  # of the VAE, and of the enumeration
 
@@ -70,6 +74,7 @@ class FormulaSearch:
             return list(itertools.islice(itertools.chain(sources.templates(), sources.enumerated()), count))
         streams = {
             "template": sources.templates(),
+            "variation": sources.varied(),
             "vae": sources.sampled(),
             "enumeration": sources.enumerated(),
         }
@@ -99,6 +104,7 @@ class _Sources:
         found = substitute(library, self.amounts, count, self.limits)
         shortfall = count - sum(one.score > _POOR_SCORE for one in found)
         found += regroup(library, self.amounts, max(shortfall, count // 5), self.limits)
+        found += reorder(library, self.amounts, count // _TEMPLATES_PER_ORDERING, self.limits)
         energies = self._appraised([one.proposal.gene for one in found], "predicted_e_above_hull")
         scores = np.array([one.score - _SIZE_PENALTY * one.proposal.gene.n_atoms for one in found])
         merits = scores - _RANKER_WEIGHT * energies
@@ -110,6 +116,13 @@ class _Sources:
             if tried[proposal.gene, proposal.origin] < 0:
                 self._proposed.add(proposal.gene)
                 yield proposal
+
+    def varied(self) -> Iterator[Proposal]:
+        generator = np.random.default_rng(self.generator.getrandbits(63))
+        parents = [outcome.crystal for outcome in self._lowest if outcome.crystal]
+        for parent in parents * self.total:
+            if start := vary(parent, generator):
+                yield Proposal(start.gene.canonical(), "variation", start)
 
     def sampled(self) -> Iterator[Proposal]:
         """The VAE's genes around the lowest results, where they have the formula's stoichiometry."""
@@ -167,9 +180,19 @@ class _Sources:
         return {outcome.gene for outcome in self.outcomes}
 
     @cached_property
-    def _best(self) -> list[Gene]:
+    def _lowest(self) -> list[Outcome]:
+        """Each in another minimum."""
         ends = [(o.energy_per_atom, i) for i, o in enumerate(self.outcomes) if o.energy_per_atom is not None]
-        return [self.outcomes[index].gene for _, index in sorted(ends)[:_N_BEST]]
+        lowest, last = [], -math.inf
+        for energy, index in sorted(ends):
+            if energy > last + _SAME_MINIMUM:
+                lowest.append(self.outcomes[index])
+                last = energy
+        return lowest[:_N_BEST]
+
+    @property
+    def _best(self) -> list[Gene]:
+        return [outcome.gene for outcome in self._lowest]
 
 
 def _with_elements(gene: Gene, amounts: Mapping[int, int]) -> Gene:

@@ -20,7 +20,7 @@ from raywyck.starts import analogues
 from raywyck.starts.library import load_library
 from raywyck.storage import Location, digest
 
-VERSION = 1  # raise it when a change gives a formula other candidates
+VERSION = 2  # raise it when a change gives a formula other candidates
 
 DEFAULT_BUDGET = 40  # candidates for each formula
 MOST_BUDGET = 10_000

@@ -62,7 +62,7 @@ class Substituter:
             return Rejection.ELEMENT_TWICE
         replacements = dict(zip(parent.elements, elements, strict=True))
         gene = Gene.of(parent.space_group, ((replacements[z], letter) for z, letter in parent))
-        is_unbalanced = is_charge_balanced(parent.amounts) and is_charge_balanced(gene.amounts) is False
+        is_unbalanced = is_charge_balanced(parent.amounts) and not is_charge_balanced(gene.amounts)
         lacks_one = any(choices.isdisjoint(elements) for choices in self.constraints.required)
         if (
             lacks_one

@@ -1,23 +1,41 @@
 """Proposals from templates of other stoichiometries, whose sites are shared out anew among the elements.
 
-So an oxide with one cation on two sites lends its geometry to an oxide of two cations, and the reverse.
+So an oxide with one cation on two sites lends its geometry to an oxide of two cations, and the reverse. A few
+sites may stay empty. Where whole sites cannot make up the amounts, single atoms can, at the cost of symmetry.
 """
 
 import heapq
 import itertools
-from collections.abc import Iterator, Mapping
+import random
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from raywyck.crystal.groups import LETTERS, group
+from raywyck.crystal.crystal import reduced_lattice
+from raywyck.crystal.groups import LETTERS, Floats, group
+from raywyck.propose.search import Proposal
 from raywyck.propose.substitution import NO_LIMITS, Limits, Substitution, as_substitution
+from raywyck.stages.relaxer import with_own_symmetry
 from raywyck.starts.analogues import Analogue, distinct, replacement_costs, slot_weights
 from raywyck.starts.library import Library, Template, profiles, slot_order, stoichiometry_of
 
 _PENALTY = 4.0  # log odds, against a template of the same stoichiometry with equally alike elements
+_MOST_VACANT = 0.17  # of a template's atoms
+_VACANCY_COST = 20.0  # log odds, times the share of the atoms that are left out
+_MOST_REPEATS = 3  # of a template's cell, so that it holds whole formula units
 _TEMPLATES_PER_PROPOSAL = 12  # that are tried; the sites of many cannot make up the amounts
 _BEAM = 24  # partial assignments that are kept
 _WAYS_PER_TEMPLATE = 2
+
+
+class _Site(NamedTuple):
+    n_atoms: int  # in the primitive cell
+    element: int
+    letter: str
+    point: Floats
 
 
 def regroup(
@@ -26,37 +44,110 @@ def regroup(
     """Up to `count` different structures, the likeliest first, with scores comparable to `substitute`'s."""
     if not library:
         return []
-    elements, stoichiometry = slot_order(amounts), stoichiometry_of(amounts)
-    templates, weights = library.compositions(), slot_weights(stoichiometry)
-    fit = limits.allow(templates.space_groups, templates.n_atoms, sum(stoichiometry))
-    fit &= templates.n_atoms % sum(stoichiometry) == 0
-    fit[library.with_stoichiometry(stoichiometry).rows] = False
-    rows = np.flatnonzero(fit)
+    templates, unit = library.compositions(), sum(stoichiometry_of(amounts))
+    vacant = templates.n_atoms % unit
+    fit = limits.allow(templates.space_groups, templates.n_atoms - vacant, unit)
+    fit[library.with_stoichiometry(stoichiometry_of(amounts)).rows] = False
+    tried = _TEMPLATES_PER_PROPOSAL * count
+    full = _nearest(library, amounts, fit & (vacant == 0))[:tried]
+    gapped = _nearest(library, amounts, fit & (vacant > 0) & (vacant <= _MOST_VACANT * templates.n_atoms))
+    lenders = map(library.template, [*full, *gapped[: tried // 2]])
+    return _best((found for one in lenders for found in _shared_out(one, _sites(one), amounts)), count)
 
+
+def reorder(
+    library: Library, amounts: Mapping[int, int], count: int, limits: Limits = NO_LIMITS
+) -> list[Substitution]:
+    """The same for templates whose sites must be split, or whose cells repeated: one ordering of each."""
+    if not library:
+        return []
+    templates, unit = library.compositions(), sum(stoichiometry_of(amounts))
+    repeats = unit // np.gcd(templates.n_atoms.astype(int), unit)
+    sizes = replace(limits, space_groups=()).allow(templates.space_groups, templates.n_atoms * repeats, unit)
+    voters, seen = list[Analogue](), set()
+    for row in _nearest(library, amounts, sizes & (repeats <= _MOST_REPEATS))[
+        : _TEMPLATES_PER_PROPOSAL * count
+    ]:
+        template = library.template(row)
+        if len(voters) < count and (spelling := (template.space_group, template.letters)) not in seen:
+            seen.add(spelling)
+            if repeats[row] > 1 or not any(_shared_out(template, _sites(template), amounts)):
+                in_p1 = _without_symmetry(template, repeats[row])
+                atoms = random.Random(template.id).sample(
+                    _sites(in_p1), int(templates.n_atoms[row] * repeats[row])
+                )
+                voters += itertools.islice(_shared_out(in_p1, atoms, amounts), 1)
+    found = map(_with_the_symmetry_left, _best(voters, count))
+    return [
+        one
+        for one in found
+        if limits.allow(np.array(one.proposal.gene.space_group), np.array(one.proposal.gene.n_atoms), unit)
+    ]
+
+
+def _nearest(library: Library, amounts: Mapping[int, int], among: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """Those templates' rows, by a rough cost of turning their composition into this one."""
+    elements, stoichiometry, rows = slot_order(amounts), stoichiometry_of(amounts), np.flatnonzero(among)
     (profile,) = profiles(np.zeros(len(elements), int), np.array(elements), np.array(stoichiometry))
-    per_atom = (weights / stoichiometry)[[elements.index(z) for z in profile]]
-    rough_costs = replacement_costs()[templates.profiles[rows], profile] @ per_atom
-    nearest = rows[np.argsort(rough_costs, kind="stable")[: _TEMPLATES_PER_PROPOSAL * count]]
-    voters = [found for row in nearest for found in _regroupings(library.template(row), amounts)]
-    voters = heapq.nlargest(3 * count, voters, key=lambda analogue: analogue.score)
-    return list(itertools.islice(filter(None, map(as_substitution, distinct(voters))), count))
+    per_atom = (slot_weights(stoichiometry) / stoichiometry)[[elements.index(z) for z in profile]]
+    costs = replacement_costs()[library.compositions().profiles[rows], profile] @ per_atom
+    return rows[np.argsort(costs, kind="stable")]
 
 
-def _regroupings(template: Template, amounts: Mapping[int, int]) -> Iterator[Analogue]:
-    """The cheapest ways to give each site an element so that the amounts come out, by a beam search."""
-    space_group, elements = group(template.space_group), slot_order(amounts)
+def _best(voters: Iterable[Analogue], count: int) -> list[Substitution]:
+    heard = heapq.nlargest(3 * count, voters, key=lambda analogue: analogue.score)
+    return list(itertools.islice(filter(None, map(as_substitution, distinct(heard))), count))
+
+
+def _sites(template: Template) -> list[_Site]:
+    """The largest first, so that the small ones are left to fill the gaps."""
+    space_group = group(template.space_group)
     sites = [
-        (space_group.positions[letter].multiplicity // len(space_group.centring), z, letter, point)
+        _Site(space_group.positions[letter].multiplicity // len(space_group.centring), z, letter, point)
         for z, letters, points in zip(template.elements, template.letters, template.points, strict=True)
         for letter, point in zip(letters, points, strict=True)
     ]
-    sites.sort(key=lambda site: -site[0])  # The small sites are left to fill the gaps.
-    stoichiometry = stoichiometry_of(amounts)
-    wanted = np.array(stoichiometry) * (sum(site[0] for site in sites) // sum(stoichiometry))
-    costs_per_atom = (replacement_costs()[:, elements] * slot_weights(stoichiometry) / wanted).tolist()
+    return sorted(sites, key=lambda site: -site.n_atoms)
+
+
+def _without_symmetry(template: Template, repeats: int) -> Template:
+    """Its primitive cell in P1, repeated along its shortest edge."""
+    cell = template.crystal().primitive()
+    lattice = reduced_lattice(cell.lattice)
+    positions = cell.coordinates @ cell.lattice + np.arange(repeats)[:, None, None] * lattice[0]
+    lattice = lattice * [[repeats], [1], [1]]
+    points = tuple(
+        positions[:, cell.numbers == z].reshape(-1, 3) @ np.linalg.inv(lattice) for z in template.elements
+    )
+    return replace(
+        template,
+        space_group=1,
+        letters=tuple("a" * len(own) for own in points),
+        lattice=lattice,
+        points=points,
+    )
+
+
+def _with_the_symmetry_left(found: Substitution) -> Substitution:
+    assert found.proposal.start
+    start = with_own_symmetry(found.proposal.start.primitive())
+    return replace(found, proposal=Proposal(start.gene.canonical(), found.proposal.origin, start))
+
+
+def _shared_out(template: Template, sites: Sequence[_Site], amounts: Mapping[int, int]) -> Iterator[Analogue]:
+    """The cheapest ways to give each site an element so that the amounts come out, by a beam search.
+
+    The atoms beyond the last whole formula unit go to one more slot, which stays empty.
+    """
+    elements, stoichiometry = slot_order(amounts), stoichiometry_of(amounts)
+    n_atoms = sum(site.n_atoms for site in sites)
+    units, vacant = divmod(n_atoms, sum(stoichiometry))
+    wanted = np.array(stoichiometry) * units
+    costs = replacement_costs()[:, elements] * slot_weights(stoichiometry) / wanted
+    costs_per_atom = {z: [*costs[z].tolist(), _VACANCY_COST / n_atoms] for z in template.elements}
 
     # Each has its cost, the slots of the sites so far, and the atoms that each slot still lacks.
-    beam: list[tuple[float, tuple[int, ...], tuple[int, ...]]] = [(0.0, (), tuple(wanted.tolist()))]
+    beam: list[tuple[float, tuple[int, ...], tuple[int, ...]]] = [(0.0, (), (*wanted.tolist(), vacant))]
     for size, z, _, _ in sites:
         grown = sorted(
             (
@@ -77,8 +168,8 @@ def _regroupings(template: Template, amounts: Mapping[int, int]) -> Iterator[Ana
         filled = [
             [site for site, own in zip(sites, slots, strict=True) if own == s] for s in range(len(wanted))
         ]
-        filled = [sorted(own, key=lambda site: LETTERS.index(site[2])) for own in filled]
-        letters = tuple("".join(site[2] for site in own) for own in filled)
-        points = tuple(np.array([site[3] for site in own]) for own in filled)
+        filled = [sorted(own, key=lambda site: LETTERS.index(site.letter)) for own in filled]
+        letters = tuple("".join(site.letter for site in own) for own in filled)
+        points = tuple(np.array([site.point for site in own]) for own in filled)
         regrouped = Template(template.id, template.space_group, elements, letters, template.lattice, points)
-        yield Analogue(regrouped, elements, -cost - _PENALTY, template.crystal().gene)
+        yield Analogue(regrouped, elements, -cost - _PENALTY, template)

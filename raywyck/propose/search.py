@@ -12,7 +12,7 @@ from raywyck.stability.hull import System
 @dataclass(frozen=True)
 class Proposal:
     gene: Gene  # canonical
-    origin: str  # "vae", "enumeration", or "template" and its id
+    origin: str  # "vae", "enumeration", "variation", or "template" and its id
     start: Crystal | None = None  # without one, the gene gets its starts as in a sweep
 
 

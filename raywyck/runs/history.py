@@ -33,7 +33,11 @@ class History:
             table = table.append_column("origin", pa.repeat(origin, len(table)))
         columns = [name for name in (*CANDIDATES.names, "origin") if name in table.column_names]
         rows = [
-            Row(**given, formula=given["sites"] and Gene.parse(given["space_group"], given["sites"]).formula)
+            Row(
+                **given,
+                start=given["crystal"],
+                formula=given["sites"] and Gene.parse(given["space_group"], given["sites"]).formula,
+            )
             for given in table.select(columns).to_pylist()
         ]
         for stage, chosen in self.stages:

@@ -1,21 +1,26 @@
 """Refine: a more accurate potential relaxes the promising results again, and its energies replace theirs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 
+from raywyck.crystal.crystal import Crystal
+from raywyck.engine.status import Status
 from raywyck.stability.hits import Mask, Miss, is_hit
 from raywyck.stages.polymorphs import lowest_of_each_formula
 from raywyck.stages.relax import relaxing_again
+from raywyck.stages.relaxer import Starts
 from raywyck.stages.rows import Measurement, Row
 from raywyck.stages.setup import Setup
-from raywyck.stages.stage import Stage
+from raywyck.stages.stage import OnStep, Stage
 
 # How far above the threshold the first potential may put a crystal that is still refined. A row that is not
 # refined is therefore a repeat or above the threshold, and no hit. `jobs/benchmarks/refine_margin.py`
 # measures the hits that each margin loses.
 MARGIN = 0.08  # eV/atom
-_POLYMORPHS = 6  # of a searched formula, which are refined even far above the hull
+_POLYMORPHS = 10  # of a searched formula, which are refined even far above the hull
+_MOST_SWELLING = 1.25  # in volume
 
 
 def stage(setup: Setup) -> Stage | None:
@@ -28,6 +33,7 @@ def stage(setup: Setup) -> Stage | None:
         # Whether a crystal is known or suspect is for the refiner to say.
         promising = is_hit(standing, limit, waived=(Miss.KNOWN, Miss.SUSPECT))
         if setup.settings.formula:
+            promising |= standing["status"].to_numpy() == Status.NOT_CONNECTED
             promising |= lowest_of_each_formula(standing, standing["unique"].to_numpy(), _POLYMORPHS, MARGIN)
         return promising
 
@@ -39,6 +45,18 @@ def stage(setup: Setup) -> Stage | None:
             refined.append(row.with_result(found, spec.name).with_cost(found))
         return refined
 
-    return Stage(
-        relaxing_again("refine", spec, setup.relax_settings), are_promising, apply, "crystals refined"
-    )
+    method = relaxing_again("refine", spec, setup.relax_settings)
+    if setup.settings.formula:
+        method = replace(method, settings={**method.settings, "swelling": _MOST_SWELLING}, prepare=_unswollen)
+    return Stage(method, are_promising, apply, "crystals refined")
+
+
+def _unswollen(rows: Sequence[Row], on_step: OnStep) -> list[Starts]:
+    """CHGNet lets weakly bound layers and clusters drift apart. Such a result begins again from its template."""
+    starts: list[Starts] = []
+    for row in rows:
+        result, start = row.parsed_crystal(), Crystal.from_json(row.start) if row.start else None
+        starts.append(
+            [start if start and result.volume_per_atom > _MOST_SWELLING * start.volume_per_atom else result]
+        )
+    return starts

@@ -48,7 +48,7 @@ class Analogue:
     template: Template
     elements: tuple[int, ...]  # in the template's slots
     score: float  # a log weight: 0 for a template with its own elements, and lower for less alike ones
-    lender: Gene | None = None  # the template's first gene, if its sites have been regrouped into new slots
+    lender: Template | None = None  # the template as it was, if its sites have been regrouped into new slots
 
     @cached_property
     def gene(self) -> Gene:
@@ -64,7 +64,9 @@ class Analogue:
         crystal = self.template.crystal(self.elements)
         if self.is_known:
             return crystal
-        scale = (_volume(crystal.gene) / _volume(self.lender or self.template.crystal().gene)) ** (1 / 3)
+        before = (self.lender or self.template).crystal().gene
+        filled = crystal.gene.n_atoms / before.n_atoms
+        scale = (filled * _volume(crystal.gene) / _volume(before)) ** (1 / 3)
         radii = covalent_radii[list(self.elements)]
         least = float((_LEAST_CONTACT * (radii[:, None] + radii) / _geometry(self.template)[0]).max())
         if least > _MOST_INFLATION * scale:
