@@ -286,6 +286,7 @@ class ScreenSettings(PoolSettings, EngineSettings):
         description="Latent samples to choose from. Default: 64 for each candidate, or more if needed.",
     )
     rank: bool = Field(True, description="Choose by the model's energy predictions, if it has them.")
+    variety: bool = Field(True, description="Steer ranked choices from rare earths, and towards anions.")
     near: Paths = Field([], description="Sample around the latents of these crystals, as in the paper.")
     noise: float = Field(0.5, ge=0, le=1000, description="Standard deviation of the noise for `near`.")
     elements: Symbols = Field(
@@ -354,7 +355,7 @@ class ScreenSettings(PoolSettings, EngineSettings):
 
     @model_validator(mode="after")
     def _nothing_is_ignored(self) -> Self:
-        sampling = {"candidates", "samples", "near", "noise", "rank", "keep_known", "keep_repeats"}
+        sampling = {"candidates", "samples", "near", "noise", "rank", "variety", "keep_known", "keep_repeats"}
         sampling |= {"elements", "require", "exclude", "n_elements", "space_groups", "max_atoms"}
         sampling |= {"formula", "formula_units", "system", "charge_balanced", "rounds"}
         if self.inputs and (unused := sorted(sampling & self.model_fields_set)):

@@ -7,6 +7,7 @@ DATA holds `mp_energies.csv.gz` and `wbm.csv.gz`. Give a new FOLDER: a resumed r
 
 import argparse
 import random
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,11 @@ from raywyck.files.cif import read_cif
 from raywyck.files.tables import format_table, read_table
 from raywyck.pipeline.known import load_known
 from raywyck.propose.campaign.experience import Experience
-from raywyck.propose.campaign.planning import rival_search, rivals_by_system
+from raywyck.propose.campaign.planning import rivals_by_system
 from raywyck.propose.campaign.proposer import proposer
 from raywyck.propose.model import load_model
 from raywyck.propose.proposer import Request
+from raywyck.propose.ranker import is_open_to_labels
 from raywyck.settings import ScreenSettings
 from raywyck.stability.energies import parse_formula
 from raywyck.stability.hits import rival_systems
@@ -52,7 +54,7 @@ def trusted_phases(run: raywyck.Run) -> list[Phase]:
 
 
 def search_wider(run: raywyck.Run, discoveries: list[Row], options: dict[str, Any], out: Location) -> None:
-    """Relaxes five times a rival search's budget in their systems, all of genes that the run did not try."""
+    """Relaxes five times as many genes in each of their subsystems as the run did, all of them untried."""
     settings, model = ScreenSettings.load(None, {"out": run.folder, **options}), load_model("bundled")
     known = load_known(settings, model.training_genes)
     setup = load_setup(settings, known)
@@ -61,7 +63,7 @@ def search_wider(run: raywyck.Run, discoveries: list[Row], options: dict[str, An
     assert campaign
     experience = Experience(reference, campaign.describer.n_slots)
     experience.hull = reference.with_phases(trusted_phases(run))
-    genes = map(Gene.parse, *run.table(["space_group", "sites"]).to_pydict().values())
+    genes = list(map(Gene.parse, *run.table(["space_group", "sites"]).to_pydict().values()))
     experience.tried = np.unique([gene.digest() for gene in genes])
 
     checked = random.Random(0).sample(discoveries, min(CHECKED, len(discoveries)))
@@ -73,16 +75,19 @@ def search_wider(run: raywyck.Run, discoveries: list[Row], options: dict[str, An
         lambda task, items: [option for item in items for option in task(item)],
         BREADTH,
     )
-    rivals = [option.gene for own in found.values() for option in rival_search(own, BREADTH)]
+    tried = Counter(gene.elements for gene in genes)
+    rivals = [
+        option.gene
+        for system, own in found.items()
+        for option in sorted(own, key=lambda option: -option.chance)[: BREADTH * tried[system]]
+    ]
     file = out / "rivals.csv"
     file.write(format_table(["space_group", "sites"], ((g.space_group, g.sites) for g in rivals)).encode())
     judging = {name: options[name] for name in ("refine", "refine_weights", "reference")}
     wider = raywyck.screen(str(out / "rivals"), inputs=str(file), threshold=0.01, **judging)
     heights = experience.hull.with_phases(trusted_phases(wider)).energies_above(phases)
     displaced = sum(height is not None and height > DISPLACED_BY for height in heights)
-    own = set(map(tuple, map(sorted, map(parse_formula, wider.table(["formula"])["formula"].to_pylist()))))
-    tried = run.table(["formula"])["formula"].to_pylist()
-    before = sum(tuple(sorted(parse_formula(formula))) in own for formula in tried)
+    before = sum(tried[system] for system in systems)
     print(f"{len(rivals):,} more rivals after {before:,}: {displaced} of {len(checked)} displaced")
 
 
@@ -123,9 +128,11 @@ def main() -> None:
     print(
         f"{len(discoveries):,} discoveries in {hours:.3f} core-hours: {len(discoveries) / hours:,.0f} an hour"
     )
+    unseen = sum(not is_open_to_labels(row["formula"]) for row in discoveries)
+    print(f"of formulas that the ranker saw no label of: {unseen:,}, or {unseen / hours:,.0f} an hour")
     for name, elements in CHEMISTRIES.items():
         count = sum(not elements.isdisjoint(parse_formula(row["formula"])) for row in discoveries)
-        print(f"with {name}: {count:,}", flush=True)
+        print(f"with {name}: {count:,}, or {count / hours:,.0f} an hour", flush=True)
     if given.checks:
         compare_with_wbm(discoveries, given.data / "wbm.csv.gz")
         search_wider(run, discoveries, options, given.out)

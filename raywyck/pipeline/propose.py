@@ -89,7 +89,7 @@ def propose_samples(
     run, workers, shard_size = executor.run, executor.workers, executor.shard_size(settings.candidates)
     shards = [shard for shard in run.shards() if shard.first < settings.candidates]
     selector = (
-        Ranked(settings.candidates, settings.samples_per_candidate)
+        Ranked(settings.candidates, settings.samples_per_candidate, settings.variety)
         if source.ranker
         else InOrder(settings.candidates, settings.keep_repeats)
     )

@@ -19,6 +19,11 @@ MANIFEST = "model.json"  # written last, so a folder that has it is whole
 WEIGHTS = "weights.safetensors"
 RANKER = "ranker.safetensors"
 METRICS = "metrics.json"
+# The bundled models share one VAE. Runs that began with the earlier ranker go on with it.
+BUNDLED_RANKERS = {
+    "bundled": BUNDLED / "model" / RANKER,
+    "bundled-0.1.0": BUNDLED / "ranker-0.1.0.safetensors",
+}
 
 
 @dataclass(frozen=True)
@@ -51,8 +56,8 @@ class Model:
 
 
 def load_model(name: str) -> Model:
-    """`bundled`, or a folder that `raywyck train` wrote."""
-    folder = BUNDLED / "model" if name == "bundled" else Location.of(name)
+    """One of `BUNDLED_RANKERS`, or a folder that `raywyck train` wrote."""
+    folder = BUNDLED / "model" if name in BUNDLED_RANKERS else Location.of(name)
     if not (folder / MANIFEST).is_file():
         raise InputError(f"{folder}: is not a finished model folder (it has no {MANIFEST})")
     manifest = (folder / MANIFEST).read_json()
@@ -65,7 +70,9 @@ def load_model(name: str) -> Model:
         density = Density(*(tensors[f"density.{name}"] for name in Density._fields))
         ranker = None
         if manifest.get("has_ranker"):
-            ranker = Ranker.from_tensors(safetensors.torch.load((folder / RANKER).read()))
+            ranker = Ranker.from_tensors(
+                safetensors.torch.load(BUNDLED_RANKERS.get(name, folder / RANKER).read())
+            )
         genes = tensors["training_genes"].numpy()
         return Model(vae, density, genes, manifest["max_atoms"], manifest["provenance"], ranker)
     except (safetensors.SafetensorError, KeyError, TypeError, RuntimeError) as error:

@@ -14,18 +14,14 @@ from raywyck.propose.model import Model
 from raywyck.propose.near import Substituter
 from raywyck.propose.ranker import Ranker
 from raywyck.propose.sampling import BLOCK, Rejection
-from raywyck.propose.scoring import appraise
+from raywyck.propose.scoring import COMPARED, appraise
 from raywyck.propose.search import Searched
 from raywyck.propose.selection import PASSED, REJECTIONS
 from raywyck.settings import ScreenSettings
 from raywyck.stability.hull import Hull
 from raywyck.stability.novelty import NO_INDEX, Digests, Index, KnownSet, contains
 
-_APPRAISAL = {
-    "predicted_e_above_hull": np.float64,
-    "score": np.float64,
-    **dict.fromkeys(("formula", "system", "prototype"), np.int64),
-}
+_APPRAISAL = {"predicted_e_above_hull": np.float64, **COMPARED}
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from raywyck.errors import SettingsError
 from raywyck.propose.sampling import BLOCK, Rejection
-from raywyck.propose.scoring import preference
+from raywyck.propose.scoring import COMPARED, preference
 from raywyck.stability.novelty import Digests, contains
 
 REJECTIONS = list(Rejection)
@@ -126,9 +126,10 @@ class Ranked(Selector):
     The last round of an earlier command is ranked again, and goes on where it stopped.
     """
 
-    def __init__(self, n_candidates: int, samples_per_candidate: float) -> None:
+    def __init__(self, n_candidates: int, samples_per_candidate: float, is_varied: bool = True) -> None:
         super().__init__(n_candidates)
         self._ratio, self._formulas = samples_per_candidate, _DigestSet()
+        self._is_varied = is_varied
         self._open: pa.Table | None = None  # the candidates of that last round
         self._lost_before_open, self._closed_ratio = self._lost, 0.0
 
@@ -186,10 +187,12 @@ class Ranked(Selector):
         return np.concatenate(lists)[np.argsort(places, kind="stable")]
 
     def _by_preference(self, samples: pa.Table, rows: NDArray[np.intp]) -> NDArray[np.intp]:
-        genes = {
-            name: samples[name].take(rows).to_numpy() for name in ("score", "formula", "system", "prototype")
-        }
-        return rows[preference(genes, self._formulas.has(genes["formula"]), len(samples) / self._ratio)]
+        genes = {name: samples[name].take(rows).to_numpy() for name in COMPARED}
+        return rows[
+            preference(
+                genes, self._formulas.has(genes["formula"]), len(samples) / self._ratio, self._is_varied
+            )
+        ]
 
     def _close(self, candidates: pa.Table) -> None:
         self._genes.add(candidates["digest"].to_numpy())

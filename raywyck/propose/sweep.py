@@ -30,6 +30,7 @@ def proposer(request: Request) -> Sampled:
         **constraints.identity(settings),
         "near": digest([gene.digest() for gene in near]) if near else None,
         "noise": settings.noise,
+        **({"variety": True} if settings.variety and ranker else {}),
     }
     method: dict[str, object] = {"version": VERSION, "ranking": scoring.weights(ranker)}
     substituter = None

@@ -15,7 +15,7 @@ from raywyck.stages.rows import Measurement, input_key
 from raywyck.storage import Location
 
 _COMMAND = "format 1"
-_SPHERES = "182b733be5fc3d77"
+_MODEL, _SPHERES = "f2b06ac78316a48d", "182b733be5fc3d77"  # digests of what was bundled
 _RANKING = {
     "above": -14.4,
     "below": -4.2,
@@ -35,13 +35,24 @@ Stored = dict[int, dict[str, Any]]  # rows of a format 1 file, by the candidate'
 
 
 def with_defaults_of_its_time(settings: ScreenSettings) -> ScreenSettings:
-    """A run that began in format 1 had no templates. It goes on without them, unless they are asked for."""
+    """A run goes on without the templates, the variety and the ranker that came after it began.
+
+    Templates and variety are still used if they are asked for.
+    """
     out = Location.of(settings.out)
-    if "bundled_templates" in settings.model_fields_set or not (out / MANIFEST).is_file():
+    if not (out / MANIFEST).is_file():
         return settings
     manifest = read_manifest(out)
-    began_in = manifest.get("first_format", manifest["format"])
-    return settings.model_copy(update={"bundled_templates": False}) if began_in == 1 else settings
+    lacks = {
+        "bundled_templates": manifest.get("first_format", manifest["format"]) == 1,
+        "variety": "variety" not in manifest["settings"],
+    }
+    earlier: dict[str, Any] = {
+        name: False for name in lacks if lacks[name] and name not in settings.model_fields_set
+    }
+    if settings.model == "bundled" and manifest["settings"].get("model") == _MODEL:
+        earlier["model"] = "bundled-0.1.0"
+    return settings.model_copy(update=earlier)
 
 
 def migrate(run: RunFolder) -> None:

@@ -123,7 +123,7 @@ def test_after_an_upgrade_no_result_of_the_earlier_method_is_used(cli, sweep, ru
 
 
 def test_a_run_does_not_grow_under_other_ranking_weights(cli, sweep, run, monkeypatch):
-    monkeypatch.setitem(scoring.WEIGHTS, "odds", 0.5)
+    monkeypatch.setattr(scoring, "_SAME_SYSTEM", 0.7)
     one_line(cli(*SWEEP, "--candidates", 40, "--out", run), "cannot add to them", "the 36 candidates")
     assert cli(*SWEEP, "--candidates", 36, "--out", run)[0] == 0 and table(run) == table(sweep)
 

@@ -92,7 +92,7 @@ def test_choosing_keeps_variety():
     score = np.linspace(2, 1, 1000)
     distinct = np.arange(1000)
     genes = {"score": score, "prototype": distinct // 100, "formula": distinct, "system": distinct}
-    order = preference(genes, np.zeros(1000, bool), 100)
+    order = preference(genes, np.zeros(1000, bool), 100, False)
     assert order[0] == 0 and np.bincount(order[:100] // 100).max() <= 15
     alike = genes | {"prototype": distinct, "formula": distinct // 2}
-    assert preference(alike, distinct < 2, 100)[:3].tolist() == [2, 4, 6]
+    assert preference(alike, distinct < 2, 100, False)[:3].tolist() == [2, 4, 6]

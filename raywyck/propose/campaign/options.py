@@ -12,16 +12,18 @@ from numpy.typing import NDArray
 from raywyck.crystal.crystal import Crystal
 from raywyck.crystal.elements import SYMBOLS, by_position_in_formula
 from raywyck.crystal.gene import Gene
+from raywyck.propose.campaign.contest import chances_to_survive
 from raywyck.propose.campaign.features import Describer, Measured
 from raywyck.propose.campaign.forecast import Forecaster
 from raywyck.propose.campaign.rivals import has_templates, likely_genes
 from raywyck.propose.constraints import Constraints
+from raywyck.propose.encoding import encode
 from raywyck.propose.near import Substituter
 from raywyck.propose.proposer import Sampled
 from raywyck.propose.selection import PASSED
 from raywyck.stability.chemistry import is_unbalanced_salt, missing_binaries
 from raywyck.stability.hits import ON_HULL, SUSPECT_BELOW
-from raywyck.stability.hull import Composition, Hull, System, composition
+from raywyck.stability.hull import Composition, Hull, Phase, System, composition
 from raywyck.stability.novelty import Digests, bundled_genes, contains
 from raywyck.starts.analogues import template_starts
 from raywyck.starts.library import Library
@@ -29,7 +31,8 @@ from raywyck.starts.library import Library
 SUBSTITUTIONS = 2048  # drawn in one task
 
 _SAMPLES_KEPT = 1024  # of a block of the VAE, by the ranker's score
-_BINARY_RIVALS_CONSIDERED, _OTHER_RIVALS_CONSIDERED = 30, 100
+# How many of a system's genes the ranker weighs, and how many of those it passes on to the forecast.
+_BINARY_RIVALS, _OTHER_RIVALS = (60, 16), (160, 36)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +41,10 @@ class Option:
     origin: str
     features: NDArray[np.float32]
     height: float  # predicted, above the reference's hull
-    chance: float  # that it lowers the run's hull, or lies on it
-    worth: float  # the chance that it is also a contender
+    phase: Phase  # with its predicted energy
+    width: float  # of that prediction's error
+    chance: float  # that it lowers the run's hull, or lies on it; for a rival, also beside the other rivals
+    worth: float  # the chance that it is also a contender of the chemistry asked for
     start: Crystal | None = None
 
 
@@ -57,6 +62,7 @@ class Knowledge:
     tried: Digests
     parents: Sequence[tuple[str, str]]  # the ids and the crystals of contenders
     seed: int
+    is_varied: bool
 
     def samples(self, block: int) -> list[Option]:
         table = self.sampled.block(block)
@@ -77,15 +83,44 @@ class Knowledge:
         origins = {gene: origin for gene, origin in drawn if isinstance(gene, Gene)}
         return self._options(self._untried(origins), has_start=True)
 
-    def rivals(self, systems: Sequence[System], breadth: int = 1) -> list[Option]:
-        origins: dict[Gene, str] = {}
-        for system in systems:
-            genes = likely_genes(self.describer.library, system, self.constraints.max_atoms)
-            in_reference = self.reference.phases(s for s in self.reference.subsystems(system) if s == system)
-            untried = filter(partial(self._is_rival, in_reference=in_reference), genes)
-            count = breadth * (_BINARY_RIVALS_CONSIDERED if len(system) == 2 else _OTHER_RIVALS_CONSIDERED)
-            origins |= dict.fromkeys(itertools.islice(untried, count), f"rival {name_of(system)}")
-        return self._options(origins)
+    def rivals(self, systems: Sequence[System], expected: Hull, breadth: int = 1) -> list[Option]:
+        """`expected` are phases of their subsystems that have yet to be relaxed."""
+        origins = {gene: f"rival {name_of(s)}" for s in systems for gene in self._likely_rivals(s, breadth)}
+        if not (options := self._options(origins)):
+            return []
+        settled = [
+            (dict(fractions), energy)
+            for hull in (self.hull, expected)
+            for fractions, energy in hull.phases(
+                sorted({p for s in systems for p in hull.subsystems(s)})
+            ).items()
+        ]
+        widths = torch.tensor([option.width for option in options])
+        chances = chances_to_survive(settled, [option.phase for option in options], widths).tolist()
+        # Those that never survive keep their order, by a trace of the chance that they had alone.
+        return [
+            replace(
+                one,
+                chance=chance + 1e-3 * one.chance,
+                worth=one.worth * min(chance / max(one.chance, 1e-9), 1),
+            )
+            for one, chance in zip(options, chances, strict=True)
+        ]
+
+    def _likely_rivals(self, system: System, breadth: int) -> list[Gene]:
+        """Among the genes with the most votes, those that the ranker puts lowest."""
+        considered, kept = (
+            breadth * count for count in (_BINARY_RIVALS if len(system) == 2 else _OTHER_RIVALS)
+        )
+        in_reference = self.reference.phases(s for s in self.reference.subsystems(system) if s == system)
+        voted = likely_genes(self.describer.library, system, self.constraints.max_atoms)
+        genes = list(
+            itertools.islice(filter(partial(self._is_rival, in_reference=in_reference), voted), considered)
+        )
+        if not genes:
+            return []
+        heights = self.describer.ranker.guess(encode(genes, self.describer.n_slots)).e_above_hull
+        return [genes[index] for index in heights.argsort(stable=True)[:kept].tolist()]
 
     def can_search(self, system: System) -> bool:
         """Whether there are templates for it and for each of its subsystems."""
@@ -134,11 +169,20 @@ class Knowledge:
         depths = [torch.tensor(hull.energies_above(compositions)) for hull in (self.reference, self.hull)]
         chances = forecast.chance_under(depths[0] - depths[1] + ON_HULL)
         worths = (chances - forecast.chance_under(torch.tensor(SUSPECT_BELOW))) * forecast.soundness.sigmoid()
-        is_doubted = [
-            is_unbalanced_salt(a) or bool(missing_binaries(a, self.reference)) for a, _ in compositions
+        is_unwanted = [
+            any(choices.isdisjoint(a) for choices in self.constraints.required)
+            or is_unbalanced_salt(a)
+            or bool(missing_binaries(a, self.reference))
+            for a, _ in compositions
         ]
-        worths = worths.clamp(min=0).masked_fill(torch.tensor(is_doubted), 0)
-        columns = features, forecast.heights.tolist(), chances.tolist(), worths.tolist()
+        worths = worths.clamp(min=0).masked_fill(torch.tensor(is_unwanted), 0)
+        phases = zip((a for a, _ in compositions), (forecast.heights - depths[0]).tolist(), strict=True)
+        columns = (
+            features,
+            forecast.heights.tolist(),
+            phases,
+            *(c.tolist() for c in (forecast.widths, chances, worths)),
+        )
         return [Option(gene, origins[gene], *values) for gene, *values in zip(genes, *columns, strict=True)]
 
 

@@ -1,5 +1,6 @@
 """Spending one round's budget: on rival searches, on more of what they found, and on scouts for the next."""
 
+import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -7,34 +8,32 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from raywyck.crystal.classes import CLASSES, elements_of
+from raywyck.propose import variety
 from raywyck.propose.campaign.experience import Experience
 from raywyck.propose.campaign.options import SUBSTITUTIONS, Knowledge, Option
 from raywyck.propose.sampling import BLOCK
 from raywyck.stability.hits import rival_systems
-from raywyck.stability.hull import System
+from raywyck.stability.hull import Hull, Phase, System
 
 # Runs a task on each item, in workers, and joins the options that they give.
 InWorkers = Callable[[Callable[[Any], list[Option]], Sequence[Any]], list[Option]]
 T = TypeVar("T")
 
-_SCOUTING = 0.125  # of a round that is neither the first nor the last
+_SCOUTING = 0.16  # of a round that is neither the first nor the last
 _LEAST_SHARE = 0.15  # of the scouts, for the VAE and for substitution
-_SAMPLES_PER_SCOUT, _SUBSTITUTIONS_PER_SCOUT = 48, 32
+_SAMPLES_PER_SCOUT, _SUBSTITUTIONS_PER_SCOUT = 48, 24
 _BLOCKS_PER_ROUND = 10**6  # so that no two rounds draw the same samples
 
 # A rival search relaxes a subsystem's likeliest genes: the first number of them in any case, and up to the
 # second if they have a fair chance.
-_BINARY_RIVALS, _OTHER_RIVALS = (2, 8), (6, 30)
-_FAIR_CHANCE = 0.04
-_USUAL_BINARY_RIVALS, _USUAL_OTHER_RIVALS = 5, 16
-_SURVIVES = 0.7  # the chance that a contender is still on the hull after the search
-_CANDIDATES_PER_SYSTEM_WEIGHED = 8
+_BINARY_RIVALS, _OTHER_RIVALS = (2, 6), (5, 20)
+_FAIR_CHANCE = 0.16
+_LIKELY = 0.3  # the chance from which a subsystem's gene is reckoned with, in the systems above it
+_USUAL_BINARY_RIVALS, _USUAL_OTHER_RIVALS = 4, 9
+_SURVIVES = 0.5  # the chance that a contender is still on the hull after the search
+_CANDIDATES_PER_SYSTEM_WEIGHED = 7
 _SYSTEMS_PER_TASK = 16
 
-# Without these, most discoveries would be one rare-earth alloy after another.
-_RARE_EARTHS, _MOST_WITH_RARE_EARTHS = CLASSES["rare-earth"], 0.45
-_ANIONS, _LEAST_WITH_ANIONS = elements_of(["H", "N", "chalcogen", "halogen"]), 0.3
 _UNWANTED = 0.1  # the factor on the merit of an offer that would take a share further beyond its limit
 
 
@@ -72,7 +71,7 @@ def plan_round(
         taken = {contender.system for contender in experience.contenders} | set(plan.searched)
         blocks = range(math.ceil(share * left * _SUBSTITUTIONS_PER_SCOUT / SUBSTITUTIONS))
         drawn = in_workers(knowledge.substitutions, [first_block + block for block in blocks])
-        _add_scouts(plan, drawn, round(share * left), taken, searched)
+        _add_scouts(plan, drawn, round(share * left), taken, searched, knowledge.is_varied)
         left = budget - len(plan.options)
         blocks = range(math.ceil(left * _SAMPLES_PER_SCOUT / BLOCK))
         _add_scouts(
@@ -81,26 +80,34 @@ def plan_round(
             left,
             taken,
             searched,
+            knowledge.is_varied,
         )
     return Plan(list(map(knowledge.with_start, plan.options)), plan.searched)
 
 
-def rival_search(options: Iterable[Option], breadth: int = 1) -> list[Option]:
+def rival_search(options: Iterable[Option]) -> list[Option]:
     """Those of one subsystem's options that its search relaxes."""
     ranked = sorted(options, key=lambda option: -option.chance)
     if not ranked:
         return []
     least, most = _BINARY_RIVALS if len(ranked[0].gene.elements) == 2 else _OTHER_RIVALS
-    return ranked[: breadth * max(least, min(most, sum(option.chance > _FAIR_CHANCE for option in ranked)))]
+    return ranked[: max(least, min(most, sum(option.chance > _FAIR_CHANCE for option in ranked)))]
 
 
 def rivals_by_system(
     knowledge: Knowledge, systems: Iterable[System], in_workers: InWorkers, breadth: int = 1
 ) -> dict[System, list[Option]]:
-    listed, found = sorted(systems), defaultdict(list)
-    tasks = [listed[first : first + _SYSTEMS_PER_TASK] for first in range(0, len(listed), _SYSTEMS_PER_TASK)]
-    for option in in_workers(partial(knowledge.rivals, breadth=breadth), tasks):
-        found[option.gene.elements].append(option)
+    """The smallest systems go first, so that the larger ones' genes compete with what is expected of them."""
+    found, expected = defaultdict(list), list[Phase]()
+    for _, alike in itertools.groupby(sorted(systems, key=lambda system: (len(system), system)), key=len):
+        listed = list(alike)
+        tasks = [
+            listed[first : first + _SYSTEMS_PER_TASK] for first in range(0, len(listed), _SYSTEMS_PER_TASK)
+        ]
+        for option in in_workers(partial(knowledge.rivals, expected=Hull(expected), breadth=breadth), tasks):
+            found[option.gene.elements].append(option)
+            if option.chance > _LIKELY:
+                expected.append(option.phase)
     return found
 
 
@@ -117,7 +124,7 @@ def _search_rivals(knowledge: Knowledge, experience: Experience, budget: int, in
     weighed = [
         offer.item
         for offer, _ in zip(
-            _varied(waiting, discovered),
+            _varied(waiting, discovered, knowledge.is_varied),
             range(math.ceil(budget / _CANDIDATES_PER_SYSTEM_WEIGHED)),
             strict=False,
         )
@@ -130,11 +137,11 @@ def _search_rivals(knowledge: Knowledge, experience: Experience, budget: int, in
     ]
     for system in weighed:
         rivals = [option for part in unsearched(system) for option in rival_search(options[part])]
-        worth = _SURVIVES * (counts[system] + sum(option.worth for option in rivals))
+        worth = _SURVIVES * counts[system] + sum(option.worth for option in rivals)
         offers.append(_Offer(system, system, worth, max(len(rivals), 1)))
 
     plan = Plan([], [])
-    for offer in _varied(offers, discovered):
+    for offer in _varied(offers, discovered, knowledge.is_varied):
         if isinstance(offer.item, Option):
             parts, chosen = [], [offer.item] * (offer.item.chance > _FAIR_CHANCE)
         else:
@@ -154,7 +161,12 @@ def _share_of_substitution(experience: Experience) -> float:
 
 
 def _add_scouts(
-    plan: Plan, options: Iterable[Option], count: int, taken: set[System], searched: set[System]
+    plan: Plan,
+    options: Iterable[Option],
+    count: int,
+    taken: set[System],
+    searched: set[System],
+    is_varied: bool,
 ) -> None:
     """One contender is enough to earn a system its search, so the scouts go to different ones if they can.
 
@@ -171,28 +183,30 @@ def _add_scouts(
             _Offer(option, system, option.worth / (1 + 4 * places[system]), _USUAL_OTHER_RIVALS + cost)
         )
         places[system] += 1
-    for offer, _ in zip(_varied(offers, []), range(count), strict=False):
+    for offer, _ in zip(_varied(offers, [], is_varied), range(count), strict=False):
         plan.options.append(offer.item)
         taken.add(offer.system)
 
 
-def _varied(offers: Iterable[_Offer[T]], before: Iterable[tuple[System, float]]) -> Iterator[_Offer[T]]:
+def _varied(
+    offers: Iterable[_Offer[T]], before: Iterable[tuple[System, float]], is_varied: bool
+) -> Iterator[_Offer[T]]:
     """By worth for cost, but steered so that the shares of rare earths and of anions keep to their limits.
 
     `before` are the systems and the worths that count towards those shares already.
     """
 
     def kind_of(system: System) -> tuple[bool, bool]:
-        return not _RARE_EARTHS.isdisjoint(system), not _ANIONS.isdisjoint(system)
+        return not variety.RARE_EARTHS.isdisjoint(system), not variety.ANIONS.isdisjoint(system)
 
     def count(system: System, worth: float) -> None:
         has_rare_earth, has_anion = kind_of(system)
-        excess["rare earths"] += worth * (has_rare_earth - _MOST_WITH_RARE_EARTHS)
-        excess["no anion"] += worth * (_LEAST_WITH_ANIONS - has_anion)
+        excess["rare earths"] += worth * (has_rare_earth - variety.MOST_WITH_RARE_EARTHS)
+        excess["no anion"] += worth * (variety.LEAST_WITH_ANIONS - has_anion)
 
     def merit(kind: tuple[bool, bool]) -> float:
         breaches = (kind[0] and excess["rare earths"] > 0) + (not kind[1] and excess["no anion"] > 0)
-        return queues[kind][-1].worth / queues[kind][-1].cost * _UNWANTED**breaches
+        return queues[kind][-1].worth / queues[kind][-1].cost * _UNWANTED ** (breaches * is_varied)
 
     excess: dict[str, float] = defaultdict(float)
     queues: dict[tuple[bool, bool], list[_Offer[T]]] = defaultdict(list)  # the best last

@@ -17,7 +17,7 @@ from raywyck.starts import analogues
 from raywyck.starts.library import load_library
 from raywyck.storage import digest
 
-VERSION = 1  # raise it when a change gives a campaign other rounds
+VERSION = 2  # raise it when a change gives a campaign other rounds
 
 _MOST_PARENTS = 2000  # the latest contenders
 _EPOCHS, _LEARNING_RATE = 8, 2e-3
@@ -32,6 +32,7 @@ class Campaign:
     constraints: Constraints
     seed: int
     learns: bool
+    is_varied: bool
 
     def knowledge(self, experience: Experience, reference: Hull) -> Knowledge:
         forecaster, measured = forecast.bundled_forecaster(), experience.measured if self.learns else None
@@ -46,6 +47,7 @@ class Campaign:
             experience.tried,
             [(contender.id, contender.crystal) for contender in experience.contenders[-_MOST_PARENTS:]],
             self.seed,
+            self.is_varied,
         )
 
 
@@ -74,4 +76,6 @@ def proposer(request: Request) -> Campaign | None:
         raise SettingsError(
             f"--rounds needs binary templates of up to {constraints.max_atoms} atoms, for rivals"
         )
-    return Campaign(identity, method, sampled, describer, constraints, settings.seed, settings.learn)
+    return Campaign(
+        identity, method, sampled, describer, constraints, settings.seed, settings.learn, settings.variety
+    )
