@@ -1,6 +1,6 @@
 """Check and time CHGNet, Nequix and M3GNet on a GPU. Without one, it runs their PyTorch code on the CPU.
 
-    python jobs/benchmarks/gpu.py [--starts N] [--processes N] [--potential NAME ...] [--nequix FILE] [--m3gnet FOLDER]
+    python jobs/benchmarks/gpu.py [--starts N] [--processes N] [--nequix FILE] [--m3gnet FOLDER]
 
 It runs from a checkout, and needs neither Ray, pymatgen, matgl nor a table of genes. docs/performance.md
 lists what to install. Weights that are not given are downloaded. The crystals are templates, shaken.
@@ -204,9 +204,8 @@ def main() -> None:
             print(f"  {counts['operations']} operations and {counts['waits']} waits in a step")
             relaxing, releasing, counts = time_work(own, relaxer, together)
             counts = sum((future.result() for future in helping), counts)
-            print(
-                f"  {len(starts) / relaxing:.1f} relaxations a second, of {counts.pop('steps') / len(starts):.1f} steps"
-            )
+            steps = counts.pop("steps") / len(starts)
+            print(f"  {len(starts) / relaxing:.1f} relaxations a second, of {steps:.1f} steps")
             print(f"  {counts.pop('released') / releasing:.1f} releases a second; {dict(counts)}", flush=True)
 
 

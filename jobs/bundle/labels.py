@@ -53,7 +53,7 @@ SETTINGS = RelaxSettings(max_steps=60)
 class Chooser:
     def __init__(self, model: str, seed: int, skipped: Digests) -> None:
         self._model: Model = load_model(model)
-        rules = Constraints.of(ScreenSettings(out="unused"), self._model, [], SUPPORTED)
+        rules = Constraints.of(ScreenSettings.load(None, {"out": "unused"}), self._model, [], SUPPORTED)
         self._sampler, self._seed = Sampler(self._model, rules, [], 0, seed), seed
         self._skipped, self._library = np.union1d(skipped, bundled_genes()), load_library()
 

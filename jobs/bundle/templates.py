@@ -10,12 +10,12 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from raywyck.crystal.crystal import Crystal
-from raywyck.crystal.symmetry import GENE_SYMPREC, GEOMETRY_SYMPREC
+from raywyck.crystal.symmetry import GENE_SYMPREC, GEOMETRY_SYMPREC, with_own_symmetry
 from raywyck.engine.relaxation import FMAX
 from raywyck.engine.status import Status
 from raywyck.files.inputs import Material, read_materials
 from raywyck.potentials.registry import PotentialChoice
-from raywyck.stages.relaxer import Relaxer, RelaxSettings, Starts, with_own_symmetry
+from raywyck.stages.relaxer import Relaxer, RelaxSettings, Starts
 from raywyck.starts.library import BUNDLED_TEMPLATES, Library
 from raywyck.storage import Location
 

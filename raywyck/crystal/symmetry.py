@@ -45,6 +45,14 @@ def find_crystal(cell: Cell, symprec: float) -> Crystal:
     return Crystal(gene, _symmetrised(conventional, found.number), np.array(coordinates))
 
 
+def with_own_symmetry(cell: Cell, symprec: float = GEOMETRY_SYMPREC) -> Crystal:
+    """In P1 if the search fails."""
+    try:
+        return find_crystal(cell, symprec)
+    except InputError:
+        return cell.without_symmetry()
+
+
 def _search(cell: Cell, symprec: float) -> moyopy.MoyoDataset:
     if not (np.isfinite(cell.lattice).all() and (np.abs(cell.coordinates) < _GREATEST_COORDINATE).all()):
         raise InputError("the cell or a coordinate is not a number, or is far too large")

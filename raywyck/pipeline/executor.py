@@ -73,10 +73,10 @@ class Executor:
     def shard_size(self, n_candidates: int, smallest: int = SMALLEST_SHARD) -> int:
         """Larger shards spend less time in a nearly empty batch. The number of workers has no say, because
         the size changes rounding."""
-        least, most = (
-            _GPU_SHARDS if self.workers.uses_gpu(self.settings.device) else (smallest, _LARGEST_SHARD)
-        )
-        return self.settings.shard_size or min(max(math.ceil(n_candidates / FEW_SHARDS), least), most)
+        shares, least, most = FEW_SHARDS, smallest, _LARGEST_SHARD
+        if self.workers.uses_gpu(self.settings.device):
+            shares, least, most = PROCESSES_PER_GPU, *_GPU_SHARDS
+        return self.settings.shard_size or min(max(math.ceil(n_candidates / shares), least), most)
 
     def run_stage(
         self, stage: Stage, history: History, shards: Sequence[Shard], standing: pa.Table

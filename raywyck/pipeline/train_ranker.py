@@ -10,8 +10,6 @@ from raywyck.propose.ranker import N_NETWORKS, Ranker, TrainingSet
 from raywyck.settings import TrainSettings
 from raywyck.storage import Location
 
-_ON_A_GPU = {"num_cpus": 0, "num_gpus": 1}  # GPU nodes offer no CPUs
-
 
 def fit_ranker(
     training_set: TrainingSet, settings: TrainSettings, checkpoints: Location, cluster: Cluster
@@ -19,10 +17,9 @@ def fit_ranker(
     """A network that was finished before a crash is kept."""
     files = [checkpoints / f"network-{index}.safetensors" for index in range(N_NETWORKS)]
     use_gpu = cluster.uses_gpu(settings.device)
-    shared, fit = (
-        ray.put(training_set),
-        ray.remote(max_retries=20, **_ON_A_GPU if use_gpu else {})(_fit_network),
-    )
+    # GPU nodes offer no CPUs.
+    task = ray.remote(max_retries=20, num_cpus=int(not use_gpu), num_gpus=int(use_gpu))
+    shared, fit = ray.put(training_set), task(_fit_network)
     waiting = [
         fit.remote(shared, settings.energy_epochs, N_NETWORKS * settings.seed + index, file, use_gpu)
         for index, file in enumerate(files)

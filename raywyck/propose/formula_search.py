@@ -1,7 +1,7 @@
 """The search for one formula's structures.
 
 The first wave relaxes the likeliest templates. Each later wave shares its budget between further templates,
-variations on the lowest results, the VAE and the enumeration. Sources whose results have been lowest get more.
+variations on the lowest results, the VAE and the enumeration. A source with lower results gets more.
 """
 
 import itertools

@@ -147,7 +147,7 @@ class Ranker:
 
     def errors(self, training_set: TrainingSet) -> dict[str, float]:
         """In eV/atom, on the genes that no network saw."""
-        errors = {}
+        errors: dict[str, float] = {}
         for name, kind in {
             "error": ~training_set.is_result,
             "error_on_results": training_set.is_result,

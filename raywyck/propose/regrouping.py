@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from raywyck.crystal.crystal import reduced_lattice
 from raywyck.crystal.groups import LETTERS, Floats, group
+from raywyck.crystal.symmetry import with_own_symmetry
 from raywyck.propose.search import Proposal
 from raywyck.propose.substitution import NO_LIMITS, Limits, Substitution, as_substitution
-from raywyck.stages.relaxer import with_own_symmetry
 from raywyck.starts.analogues import Analogue, distinct, replacement_costs, slot_weights
 from raywyck.starts.library import Library, Template, profiles, slot_order, stoichiometry_of
 

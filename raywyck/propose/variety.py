@@ -1,4 +1,4 @@
-"""The shares that keep a run varied. Without them, most results would be one rare-earth alloy after another."""
+"""The shares that keep a run varied. Without them, most results would be rare-earth alloys."""
 
 from raywyck.crystal.classes import CLASSES, elements_of
 

@@ -52,7 +52,7 @@ def stage(setup: Setup) -> Stage | None:
 
 
 def _unswollen(rows: Sequence[Row], on_step: OnStep) -> list[Starts]:
-    """CHGNet lets weakly bound layers and clusters drift apart. Such a result begins again from its template."""
+    """CHGNet lets weakly bound layers and clusters drift apart. Such a result begins anew."""
     starts: list[Starts] = []
     for row in rows:
         result, start = row.parsed_crystal(), Crystal.from_json(row.start) if row.start else None

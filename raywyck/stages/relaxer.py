@@ -9,10 +9,9 @@ import torch
 from raywyck.crystal.crystal import Cell, Crystal
 from raywyck.crystal.elements import SUPPORTED
 from raywyck.crystal.gene import Gene
-from raywyck.crystal.symmetry import GEOMETRY_SYMPREC, find_crystal
+from raywyck.crystal.symmetry import with_own_symmetry
 from raywyck.engine.relaxation import FMAX, MAX_STEPS, Goal, Relaxed, relax
 from raywyck.engine.status import Status
-from raywyck.errors import InputError
 from raywyck.potentials.spec import PotentialSpec
 from raywyck.stability import mp2020
 from raywyck.starts.analogues import template_starts
@@ -68,13 +67,6 @@ def prepare(
         else:
             prepared.append(built.get(candidate, Status.UNSUPPORTED_ELEMENT) or Status.NOT_BUILT)
     return prepared
-
-
-def with_own_symmetry(cell: Cell, symprec: float = GEOMETRY_SYMPREC) -> Crystal:
-    try:
-        return find_crystal(cell, symprec)
-    except InputError:
-        return cell.without_symmetry()
 
 
 class Relaxer:

@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from raywyck.crystal.crystal import Cell, Crystal, reduced_lattice
 from raywyck.crystal.groups import group
-from raywyck.crystal.symmetry import GENE_SYMPREC
+from raywyck.crystal.symmetry import GENE_SYMPREC, with_own_symmetry
 from raywyck.engine.status import Status
 from raywyck.potentials.spec import PotentialSpec
 from raywyck.stability.hits import Mask, is_hit
 from raywyck.stages.polymorphs import lowest_of_each_formula
-from raywyck.stages.relaxer import RelaxSettings, Result, with_own_symmetry
+from raywyck.stages.relaxer import RelaxSettings, Result
 from raywyck.stages.rows import Measurement, Row
 from raywyck.stages.setup import Setup
 from raywyck.stages.stage import Method, Stage, Worker, engine_settings

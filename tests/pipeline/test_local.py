@@ -11,11 +11,12 @@ import psutil
 import pytest
 
 from raywyck.child import ChildDied
+from raywyck.errors import SettingsError
 from raywyck.pipeline import local, workers
 from raywyck.pipeline.local import LocalWorkers
 from raywyck.runs.finished import command_digest, finished_summary
 from raywyck.runs.lease import is_unused
-from raywyck.settings import PoolSettings, ScreenSettings
+from raywyck.settings import ScreenSettings
 from raywyck.storage import Location
 from tests.pipeline.runs import assert_same_results, run_apart, table, wait_for
 
@@ -101,17 +102,21 @@ def test_a_child_ends_when_its_parent_is_killed():
 
 
 @pytest.mark.parametrize(
-    ("device", "has_driver", "address", "expected"),
-    [
-        ("auto", False, "", True),
-        ("cpu", True, "", True),
-        ("auto", True, "", False),
-        ("gpu", False, "", False),
-        ("cpu", False, "auto", False),
-    ],
+    ("n_candidates", "address", "expected"), [(2000, "", True), (2001, "", False), (1, "auto", False)]
 )
-def test_ray_is_used_for_gpus_and_clusters(monkeypatch, device, has_driver, address, expected):
+def test_ray_is_used_for_large_runs_and_clusters(monkeypatch, n_candidates, address, expected):
     monkeypatch.delitem(sys.modules, "ray", raising=False)
     monkeypatch.setenv("RAY_ADDRESS", address)
-    monkeypatch.setattr(workers, "_has_gpu_driver", lambda: has_driver)
-    assert workers.may_do_without_ray(PoolSettings(device=device)) == expected
+    assert workers.may_do_without_ray(n_candidates) == expected
+
+
+def test_a_gpu_that_pytorch_cannot_use_is_passed_over_or_refused(monkeypatch, capsys):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr(local, "has_gpu_driver", lambda: True)
+    with closing(LocalWorkers(1)) as pool:
+        assert not (
+            pool.uses_gpu("cpu") or pool.uses_gpu("auto") or pool.uses_gpu("auto") or pool.count("GPU")
+        )
+        assert capsys.readouterr().err.count("using CPUs, because a GPU cannot be used: PyTorch") == 1
+        with pytest.raises(SettingsError, match="--device gpu cannot be used: PyTorch"):
+            pool.uses_gpu("gpu")
