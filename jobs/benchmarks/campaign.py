@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 from core_time import core_seconds
-from yield_study import SEED
 
 import raywyck
 from raywyck.crystal.classes import CLASSES, elements_of
@@ -36,6 +35,7 @@ from raywyck.stability.matching import same_crystal
 from raywyck.stages.setup import load_setup
 from raywyck.storage import Location
 
+SEED = 2027  # nothing was tuned on it
 CHECKED, BREADTH, DISPLACED_BY = 100, 5, 0.005  # discoveries; times the usual search; eV/atom
 CHEMISTRIES = {
     "a rare earth": CLASSES["rare-earth"],

@@ -5,8 +5,8 @@
     python jobs/benchmarks/formulas.py large LARGE_CELLS --out FOLDER
 
 Each table has the columns `material_id` and `cif`, and WBM also `e_above_hull`. The targets are the first N
-of a seeded shuffle, and the formulas of all that the full benchmark has are hidden. The bundled ranker has
-seen MP's crystals, and the VAE MP-20's, so each is left out where it has seen the targets.
+of a seeded shuffle, and the formulas of all that the full benchmark has are hidden. The bundled ranker is
+left out, since it has seen MP's crystals and Nequix's energies for many others. For MP-20 so is the VAE.
 """
 
 import argparse
@@ -61,10 +61,8 @@ def blind_options(arguments: argparse.Namespace, hidden: set[str], out: Location
         library = library.where(lambda name, _, __: name in training)
         torch.manual_seed(0)
         model = replace(model, vae=PaddedVAE.untrained(model.vae.architecture))
-    if arguments.kind != "wbm":
-        model = replace(model, ranker=None)
     library.save(out / "blind.library")
-    model.save(out / "model", {})
+    replace(model, ranker=None).save(out / "model", {})
     return {"templates": str(out / "blind.library"), "bundled_templates": False, "model": str(out / "model")}
 
 
@@ -164,6 +162,8 @@ def main() -> None:
     options = blind_options(arguments, {target.gene.formula for target in all_targets}, out)
     options |= {"refine": "nequix", "refine_weights": arguments.weights, "cpus": arguments.cpus}
     options |= {"candidates": arguments.candidates or BUDGETS[arguments.kind], "threshold": THRESHOLD}
+    if arguments.kind == "mp20":  # Many of its crystals are saddle points, and novelty plays no part.
+        options |= {"release": False, "bundled_known": False}
 
     # MP-20's task gives the cell's atoms, so it takes a run for each number of formula units.
     by_units: dict[int, list[Material]] = defaultdict(list)
