@@ -93,8 +93,8 @@ class Executor:
         if waiting:
             if measurer.records(next(iter(waiting))).exist_under_other_settings():
                 progress.note(
-                    f"evaluate: the folder's results of {stage.method.name} come from other settings or from "
-                    "another version of raywyck. They are kept, but not used"
+                    f"evaluate: the {stage.method.name} stage runs anew, for another potential, other settings or "
+                    "another version of raywyck. Its earlier results are kept"
                 )
             work = _StageWork(history, chosen, measurer, use_gpu and self.settings.device == "gpu")
             self._measure(work, waiting, stage.unit)

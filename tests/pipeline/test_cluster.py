@@ -161,6 +161,17 @@ def test_the_autoscaler_takes_a_gpu_pool_from_zero_and_back(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_campaign_runs_on_the_autoscalers_gpus(tmp_path):
+    narrow = {"elements": "Li,Y,Al,Pd,Ge", "n_elements": 3, "max_atoms": 8, "reference": "bundled"}
+    campaign = shrunk("campaign-large.yaml", tmp_path, candidates=80, rounds=2, max_actors=1, **narrow)
+    with autoscaling_head(tmp_path) as env:
+        submit(env, "screen.py", "--config", campaign, "--out", tmp_path / "run")
+        assert gpu_nodes(env)
+    report = summary(tmp_path / "run")
+    assert len(report["rounds"]) == 2 and report["discoveries"] > 0
+
+
+@pytest.mark.slow
 def test_a_sweep_that_loses_its_only_gpu_node_goes_on_with_the_next(tmp_path):
     screen, run = small_sweep(tmp_path, candidates=200, max_actors=1), tmp_path / "run"
     with autoscaling_head(tmp_path) as env, ThreadPoolExecutor() as background:

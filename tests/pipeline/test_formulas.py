@@ -17,3 +17,11 @@ def test_a_formulas_known_ground_state_is_found_and_its_polymorphs_are_listed_by
     assert abs(rows[0]["e_above_hull"]) < 0.02 and "Na3SbS4" in out
     heights = [polymorph["e_above_hull"] for polymorph in ladder]
     assert len(heights) > 1 and heights == sorted(heights) and heights[0] <= rows[0]["e_above_hull"]
+
+
+def test_clusters_that_chgnet_lets_drift_apart_are_refined_from_their_template(cli, tmp_path, nequix_weights):
+    search = ["screen", "--formula", "Hf6CCl14", "--candidates", 1, "--no-release", "--out", tmp_path]
+    assert cli(*search)[0] == 0 and table(tmp_path)[0]["status"] == "not_connected"
+    assert cli(*search, "--refine", "nequix", "--refine-weights", nequix_weights)[0] == 0
+    (row,) = table(tmp_path)
+    assert row["status"] == "ok" and abs(row["e_above_hull"]) < 0.005 and row["volume_per_atom"] < 27

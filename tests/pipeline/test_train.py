@@ -3,10 +3,14 @@ import re
 
 import pytest
 
+from raywyck.crystal.elements import SYMBOLS
+from raywyck.crystal.gene import Gene
 from raywyck.errors import RaywyckError
 from raywyck.pipeline import train as training
+from raywyck.pipeline.energy_data import read_training_set
 from raywyck.propose.model import load_model
 from raywyck.runs.lease import Lease
+from raywyck.settings import TrainSettings
 from tests.helpers import one_line
 from tests.pipeline.runs import table, training_table
 
@@ -139,3 +143,29 @@ def test_energies_joined_by_id_train_a_model_that_ranks(cli, shared_ray, tmp_pat
     assert cli("screen", *options, "--out", tmp_path / "run")[0] == 0
     assert all(row["predicted_e_above_hull"] < 0.2 for row in table(tmp_path / "run"))
     assert table(tmp_path / "run")[0]["sites"].count(":4") == 2
+
+
+def test_a_runs_results_join_the_energy_data_only_on_its_scale(own_run, tmp_path):
+    rows = [row for row in table(own_run) if row["status"] == "ok"]
+
+    def read(shift):
+        """The energy data are the run's own crystals, on their hull, in ten copies."""
+        lines = [
+            f"m{copy}-{row['id']},{gene},{energy + shift}\n"
+            for copy in range(10)
+            for row, gene, energy in [
+                *(
+                    (r, f'{r["space_group"]},"{r["sites"]}"', r["energy_per_atom"] - r["e_above_hull"])
+                    for r in rows
+                ),
+                *(({"id": symbol}, f"225,{symbol}:4a", 0.0) for symbol in SYMBOLS[1:84]),
+            ]
+        ]
+        (tmp_path / "data.csv").write_text("material_id,space_group,sites,energy_per_atom\n" + "".join(lines))
+        options = {"data": "unused", "out": "unused", "energies": tmp_path / "data.csv", "results": own_run}
+        return read_training_set(TrainSettings.load(None, options), [], [Gene.parse(225, "Cu:4a")])
+
+    found = read(0.0)
+    assert found.given[found.is_result].tolist() == pytest.approx([row["energy_per_atom"] for row in rows])
+    with pytest.raises(RaywyckError, match="the scales differ"):
+        read(1.0)

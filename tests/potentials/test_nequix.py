@@ -13,7 +13,9 @@ from raywyck.engine.batch import Batch
 from raywyck.engine.evaluation import evaluate
 from raywyck.errors import InputError, RaywyckError
 from raywyck.potentials import nequix
+from raywyck.potentials.nequix.kernel import kernels
 from raywyck.potentials.nequix.network import Nequix
+from raywyck.potentials.nequix.weights import read_weights
 from raywyck.stages.relaxer import Relaxer, RelaxSettings
 from tests.helpers import crystal
 from tests.potentials.parity import ENERGY, FORCE, STRESS
@@ -66,6 +68,15 @@ def test_the_pytorch_path_is_fit_for_a_gpu():
     with torch.device("meta"), Watching():
         found = evaluate(batch, potential)
     assert abs(found.energies[0] / spinel.gene.n_atoms - energy) < ENERGY and min(depths) > 1
+
+
+def test_the_kernel_compiles_for_a_gpu_and_only_adds_to_its_outputs():
+    """Warps run at once, so a plain store would be a race. `jobs/benchmarks/gpu.py` checks its numbers."""
+    couplings = read_weights(MADE_UP, CPU).layers[-1].couplings
+    dtypes = [torch.int64] * 3 + [torch.float32] * (1 + 2 * len(couplings.widths) + couplings.n_targets)
+    name, assembly = kernels(couplings, False)[1].assembly(dtypes)
+    assert f".entry {name}".encode() in assembly and b"red.global.add" in assembly
+    assert b"\tst." not in assembly
 
 
 def test_the_published_weights_get_mp2020_once(nequix_weights):

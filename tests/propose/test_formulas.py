@@ -3,28 +3,31 @@
 import random
 from collections import Counter
 
+import numpy as np
 import pytest
+from pymatgen.core import Composition
 from pymatgen.core.structure_matcher import StructureMatcher
 
 from raywyck.crystal.elements import SUPPORTED
 from raywyck.crystal.families import expand
 from raywyck.crystal.gene import Gene
-from raywyck.crystal.symmetry import find_gene
+from raywyck.crystal.symmetry import find_gene, with_own_symmetry
 from raywyck.errors import RaywyckError
 from raywyck.propose.enumeration import draw_genes
 from raywyck.propose.proposer import Request
 from raywyck.propose.registry import proposer_for
-from raywyck.propose.regrouping import regroup
+from raywyck.propose.regrouping import regroup, reorder
 from raywyck.propose.search import Outcome
 from raywyck.propose.selection import Ranked
 from raywyck.propose.substitution import Limits, substitute
+from raywyck.propose.variation import vary
 from raywyck.settings import ScreenSettings
 from raywyck.stability.chemistry import is_charge_balanced
 from raywyck.stability.hull import Hull
 from raywyck.stability.novelty import KnownSet
 from raywyck.stages.relaxer import RelaxSettings
-from raywyck.starts.library import load_library
-from tests.helpers import CASES, case_cell
+from raywyck.starts.library import Library, load_library
+from tests.helpers import CASES, case_cell, crystal
 
 CRYOLITE = str(CASES / "cif/cryolite_P21n.cif")
 SOUGHT = {"Na3SbS4": (217, 8), "Mg3N2": (206, 40), "Zr3N4": (62, 28), "Li3PS4": (62, 32)}  # group and atoms
@@ -70,6 +73,44 @@ def test_sites_are_regrouped_for_another_stoichiometry():
     assert find_gene(start) == found.proposal.gene and found.proposal.gene.formula == "K2LiAlF6"
     merged = start.to_pymatgen().replace_species({"K": "Na", "Li": "Na"})
     assert StructureMatcher(stol=0.02).fit(merged, case_cell(CRYOLITE).to_pymatgen())
+
+
+def test_a_site_can_stay_empty():
+    """Without its strontium, the perovskite is rhenium trioxide's structure."""
+    filled = Library.of([("perovskite", crystal(221, "Sr:1b Ti:1a O:3d", 3.9))])
+    assert not regroup(filled, {75: 1, 8: 3}, 1)  # a fifth of its atoms is too many to lose
+    boride = Library.of([("boride", crystal(221, "La:1a B:3c,3d", 4.1))])
+    (found,) = regroup(boride, {5: 1, 6: 1}, 1)
+    assert found.proposal.gene == Gene.parse(221, "B:3c C:3d").canonical()
+
+
+def test_atoms_are_ordered_on_a_site_that_no_element_can_fill():
+    library, (amounts,) = Library.of([("salt", crystal(225, "Na:4a Cl:4b", 5.6))]), expand("NaKCl2")
+    assert not regroup(library, amounts, 1)
+    (found,) = reorder(library, amounts, 1)
+    start = found.proposal.start.primitive()
+    assert find_gene(start) == found.proposal.gene and found.proposal.gene.space_group > 1
+    merged, salt = start.to_pymatgen().replace_species({"K": "Na"}), library.template(0).crystal().primitive()
+    assert start.to_pymatgen().composition == Composition("NaKCl2")
+    assert StructureMatcher(stol=0.02).fit(merged, salt.to_pymatgen())
+    assert not reorder(library, amounts, 1, Limits(space_groups=[225]))
+
+
+def test_variations_keep_the_gene_and_move_the_atoms_without_collisions():
+    parent, generator = with_own_symmetry(case_cell(CRYOLITE)), np.random.default_rng(0)
+    for varied in (vary(parent, generator) for _ in range(20)):
+        assert varied.gene == parent.gene and varied.fits_gene()
+        assert np.abs(varied.coordinates - parent.coordinates).max() > 0.02
+        assert varied.primitive().nearest_distances().min() > 1
+    assert vary(crystal(225, "Na:4a Cl:4b", 5.6), generator) is None
+
+
+def test_later_waves_vary_the_lowest_results(proposer):
+    searched = proposer(formula="Na3AlF6", max_atoms=20)
+    first = searched.propose("Na3AlF6", 0, [])
+    outcomes = [Outcome(p.gene, p.origin, p.start, 0.01 * place, None) for place, p in enumerate(first)]
+    varied = [p.gene for p in searched.propose("Na3AlF6", 1, outcomes) if p.origin == "variation"]
+    assert varied and set(varied) <= {proposal.gene for proposal in first[:4]}
 
 
 def test_the_enumeration_finds_every_gene_of_a_small_case():

@@ -96,3 +96,34 @@ def test_choosing_keeps_variety():
     assert order[0] == 0 and np.bincount(order[:100] // 100).max() <= 15
     alike = genes | {"prototype": distinct, "formula": distinct // 2}
     assert preference(alike, distinct < 2, 100, False)[:3].tolist() == [2, 4, 6]
+
+
+@pytest.mark.parametrize(("is_varied", "most_rare_earths", "least_anions"), [(True, 45, 30), (False, 100, 0)])
+def test_rare_earth_alloys_leave_room_for_other_chemistry(is_varied, most_rare_earths, least_anions):
+    """By score, rare-earth alloys come first, then other alloys, and salts last."""
+    distinct = np.arange(900)
+    genes = dict.fromkeys(("prototype", "formula", "system"), distinct) | {"score": np.linspace(2, 1, 900)}
+    genes |= {"has_rare_earth": distinct < 300, "lacks_anion": distinct < 600}
+    chosen = preference(genes, np.zeros(900, bool), 100, is_varied)[:100]
+    assert ((chosen < 300).sum(), (chosen >= 600).sum()) == (most_rare_earths, least_anions)
+
+
+def test_results_teach_the_ranker_and_fit_its_score_but_stay_out_of_its_hull(monkeypatch):
+    """The crystals are only the elements. The results say that half of the metals' pairs bind."""
+    monkeypatch.setattr("raywyck.propose.ranker._LEAST_OF_EACH_OUTCOME", 5)
+    elements = [Gene.of(225, [(z, "a")]) for z in range(21, 61)]
+    pairs = list(itertools.combinations(range(21, 61), 2))
+    alloys = [Gene.of(221, [(a, "a"), (b, "b")]).canonical() for a, b in pairs]
+    heights = [-0.05 if a < 33 else 0.1 for a, _ in pairs]
+    energies = torch.tensor([0.0] * len(elements) + heights)
+    training_set = TrainingSet.of(encode(elements + alloys, 2), energies, 0, n_results=len(alloys))
+    assert training_set.e_above_hull[len(elements) :].tolist() == pytest.approx(heights, abs=1e-5)
+    ranker = Ranker.of(training_set, [training_set.fit(40, seed, torch.device("cpu")) for seed in (0, 1)])
+    assert ranker.errors(training_set)["median_error_on_results"] < 0.03
+    stored, scores = (
+        Ranker.from_tensors(ranker.tensors()),
+        appraise(alloys, ranker, np.zeros(780, bool))["score"],
+    )
+    assert stored.fitted_weights is not None and stored.weights == ranker.weights
+    binds = np.array(heights) < 0
+    assert np.quantile(scores[binds], 0.1) > np.quantile(scores[~binds], 0.9)
