@@ -93,7 +93,7 @@ class Executor:
         if waiting:
             if measurer.records(next(iter(waiting))).exist_under_other_settings():
                 progress.note(
-                    f"evaluate: the {stage.method.name} stage runs anew, for another potential, other settings or "
+                    f"evaluate: the {stage.method.name} stage runs anew, for other settings or for "
                     "another version of raywyck. Its earlier results are kept"
                 )
             work = _StageWork(history, chosen, measurer, use_gpu and self.settings.device == "gpu")

@@ -51,7 +51,7 @@ def load(weights: str | None = None) -> PotentialSpec:
         needs_mp2020=True,
         default_reference="bundled",
         precision_on_dft_hull=0.86,
-        precision_on_own_hull=0.78,
+        precision_on_own_hull=0.77,
         longest_bond=5.5,
         least_gain=_LEAST_GAIN,
     )
