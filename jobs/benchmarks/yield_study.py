@@ -20,6 +20,8 @@ from raywyck.crystal.gene import Gene
 from raywyck.files.inputs import read_materials
 from raywyck.pipeline.runtime import ray_session
 from raywyck.propose.encoding import encode, prototype_keys
+from raywyck.propose.variety import ANIONS, RARE_EARTHS
+from raywyck.stability.energies import parse_formula
 from raywyck.storage import Location
 
 SEED = 2027  # used for no choice of a setting
@@ -30,7 +32,8 @@ TECHNIQUES: dict[str, dict[str, Any]] = {
     "best of 16": {"samples": 16 * SMALL},
     "best of 64": {},
     "best of 256": {"samples": 256 * SMALL},
-    "best of 64, one start": {"starts": 1},
+    "best of 64, no variety": {"variety": False},
+    "best of 64, the ranker of 0.1.0": {"variety": False, "model": "bundled-0.1.0"},
 }
 NARROWED: dict[str, dict[str, Any]] = {
     "Li-Mn-O": {"elements": "Li,Mn,O"},
@@ -63,6 +66,15 @@ class Study:
             f"{summary['release']}; {time.monotonic() - began:.0f} s now, stages {summary['seconds']}, "
             f"{summary['evaluation_cpu_seconds']} s in actors",
             flush=True,
+        )
+        hits = run.table(["hit", "formula", "e_above_hull"]).filter(pc.field("hit")).to_pylist()
+        elements = [parse_formula(row["formula"]) for row in hits]
+        rare_earths, anions = (
+            sum(not kind.isdisjoint(own) for own in elements) for kind in (RARE_EARTHS, ANIONS)
+        )
+        on_hull = sum(row["e_above_hull"] <= 0 for row in hits)
+        print(
+            f"  hits on or below the hull {on_hull}, with a rare earth {rare_earths}, with an anion {anions}"
         )
         return run
 
