@@ -258,7 +258,7 @@ class ScreenSettings(PoolSettings, EngineSettings):
     roles = ("potential", "refine", "confirm")
 
     out: Path = Field(description="The run folder. The same command again resumes it.")
-    model: Path = Field("bundled", description="A folder from `raywyck train`, or bundled.")
+    model: Path = Field("bundled", description="A folder from `raywyck train`, bundled, or bundled-0.1.0.")
     inputs: Paths = Field([], description="Screen these genes or structures instead of sampling.")
     formula: Paths = Field(
         [],

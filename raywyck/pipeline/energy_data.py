@@ -87,7 +87,9 @@ def _check_scale(run: str, table: pa.Table, hull: Hull) -> None:
     heights = hull.energies_above([(gene.amounts, energy) for gene, energy in labelled(table)])
     gaps = np.abs(np.array(heights, float) - table["e_above_hull"].to_numpy())
     if not np.isfinite(gaps).any():
-        raise InputError(f"--results {run}: has no result within the compositions that --energies spans")
+        raise InputError(
+            f"--results {run}: needs results whose elements have phases of their own in --energies"
+        )
     if (gap := np.nanmedian(gaps)) > _MOST_GAP:
         raise InputError(
             f"--results {run}: its hull is {gap:.2f} eV/atom from that of --energies: the scales differ"

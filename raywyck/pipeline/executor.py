@@ -41,6 +41,11 @@ class _StageWork:
     def use_gpu(self) -> bool:
         return self.measurer.use_gpu
 
+    @property
+    def processes_per_gpu(self) -> int:
+        potential = self.measurer.method.potential
+        return potential.processes_per_gpu if potential else 1
+
     def start(self) -> None:
         dedicate_process()
         if self.measurer.method.potential:
@@ -113,9 +118,7 @@ class Executor:
                 advance(1)
 
     def _measure(self, work: _StageWork, waiting: dict[Shard, int], unit: str) -> None:
-        least = min(
-            self.settings.min_actors, math.ceil(len(waiting) / (PROCESSES_PER_GPU if work.use_gpu else 1))
-        )
+        least = min(self.settings.min_actors, len(waiting))
         shortage = partial(self.workers.shortage, "GPU" if work.use_gpu else "CPU", least)
         total, warned = int(work.chosen.sum()), False
         with progress.stage("evaluate", unit, total, total - sum(waiting.values()), shortage) as advance:

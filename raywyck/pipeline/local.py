@@ -17,7 +17,6 @@ import cloudpickle
 import loky
 
 from raywyck.child import Child, ChildDied
-from raywyck.engine import PROCESSES_PER_GPU
 from raywyck.pipeline.gpus import auto_takes_gpu, gpu_fault_here, has_gpu_driver, insist_on_gpu
 from raywyck.runs.lease import Lease
 from raywyck.settings import PoolSettings
@@ -66,7 +65,10 @@ class LocalWorkers:
 
     @cached_property
     def _gpu_fault(self) -> str | None:
-        return self._children[0].call(gpu_fault_here)
+        try:
+            return self._children[0].call(gpu_fault_here)
+        except ChildDied:
+            return "the process that tried it died"
 
     def shortage(self, resource: str, needed: int) -> None:
         return None
@@ -80,7 +82,7 @@ class LocalWorkers:
     def measure(
         self, work: "ShardWork", shards: Sequence[str], settings: PoolSettings
     ) -> Iterator[dict[str, Any]]:
-        children = self._children[: PROCESSES_PER_GPU if work.use_gpu else settings.max_actors]
+        children = self._children[: work.processes_per_gpu if work.use_gpu else settings.max_actors]
         return self._results(work, [{"item": name} for name in shards], children, as_completed)
 
     def _results(

@@ -1,5 +1,6 @@
 """Running work through Ray Data: as tasks, or on a pool of actors that keep their potential loaded."""
 
+import math
 import pickle
 from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import lru_cache, partial
@@ -8,7 +9,6 @@ from typing import Any, TypeVar
 import ray
 import ray.data
 
-from raywyck.engine import PROCESSES_PER_GPU
 from raywyck.pipeline.workers import FEW_SHARDS, Item, ShardWork
 from raywyck.settings import PoolSettings
 
@@ -38,13 +38,15 @@ def measure(
         # potentials loaded for the next.
         tasks = ray.data.TaskPoolStrategy(settings.max_actors)
         return iter(items.map(partial(_measure, work=shared), compute=tasks).iter_rows())
+    resources: dict[str, Any] = {"num_cpus": 1}
+    each = 1
     if work.use_gpu:
         items = items.map(partial(_prepare, work=shared))
-    # Actors keep their resources, so GPU actors with CPUs could starve the tasks that feed them.
-    resources: dict[str, Any] = (
-        {"num_cpus": 0, "num_gpus": 1 / PROCESSES_PER_GPU} if work.use_gpu else {"num_cpus": 1}
-    )
-    each = PROCESSES_PER_GPU if work.use_gpu else 1
+        # Ray packs fractions of a GPU tightly, so a card is shared only once every card has a shard.
+        cards = settings.max_actors or max(present, settings.min_actors)
+        each = min(work.processes_per_gpu, math.ceil(len(shards) / cards))
+        # Actors keep their resources, so GPU actors with CPUs could starve the tasks that feed them.
+        resources = {"num_cpus": 0, "num_gpus": 1 / each}
     pool = _actor_pool(settings, max(present, 1), each, len(shards), is_embedded)
     return iter(items.map(_Actor, fn_constructor_args=(work,), compute=pool, **resources).iter_rows())
 

@@ -24,6 +24,9 @@ class ShardWork(Protocol):
     @property
     def use_gpu(self) -> bool: ...
 
+    @property
+    def processes_per_gpu(self) -> int: ...
+
     def start(self) -> None:
         """Loads the potential in this process."""
 

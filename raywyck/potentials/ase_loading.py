@@ -61,6 +61,7 @@ def load(choice: PotentialChoice) -> PotentialSpec:
         fits_dft,
         needs_mp2020=choice.energy_scale == "uncorrected",
         default_reference="mp" if fits_dft else None,
+        processes_per_gpu=1,  # nothing is known of the memory that it takes
     )
 
 

@@ -4,6 +4,7 @@ LLVM writes PTX, which the driver translates for its card. Unlike Triton, this n
 """
 
 import ctypes
+import logging
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -25,9 +26,17 @@ _OLDEST_CARD = "sm_50"  # the driver translates its PTX for any later one
 _MAIN_MEMORY = 1  # LLVM's number for that address space
 
 
-def has_nvidia_driver(device: torch.device) -> bool:
-    """PyTorch calls AMD's GPUs "cuda" too."""
-    return device.type == "cuda" and torch.version.cuda is not None
+@cache
+def runs_kernels(device: torch.device) -> bool:
+    """Not on AMD's GPUs, which PyTorch calls "cuda" too, nor where the driver will not translate PTX."""
+    if device.type != "cuda" or torch.version.cuda is None:
+        return False
+    try:
+        _load(*GpuKernel(lambda code, numbers: None, b"empty").assembly([torch.float32]))
+    except (OSError, RuntimeError) as error:
+        logging.getLogger(__name__).warning("using plain PyTorch on this GPU, which is slower: %s", error)
+        return False
+    return True
 
 
 class GpuKernel:

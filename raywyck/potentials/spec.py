@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from raywyck.engine import PROCESSES_PER_GPU
 from raywyck.engine.evaluation import AnyPotential
 
 
@@ -24,3 +25,4 @@ class PotentialSpec:
     # A, if under the cutoff: the energy of an atom with no neighbour this close means nothing.
     longest_bond: float | None = None
     least_gain: float | None = None  # that of `relaxation.Goal`, at the usual `fmax`
+    processes_per_gpu: int = PROCESSES_PER_GPU

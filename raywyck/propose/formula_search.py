@@ -120,8 +120,10 @@ class _Sources:
     def varied(self) -> Iterator[Proposal]:
         generator = np.random.default_rng(self.generator.getrandbits(63))
         parents = [outcome.crystal for outcome in self._lowest if outcome.crystal]
+        seen = set[str]()  # An exchange can be drawn twice.
         for parent in parents * self.total:
-            if start := vary(parent, generator):
+            if (start := vary(parent, generator)) and start.to_json() not in seen:
+                seen.add(start.to_json())
                 yield Proposal(start.gene.canonical(), "variation", start)
 
     def sampled(self) -> Iterator[Proposal]:

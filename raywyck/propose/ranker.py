@@ -46,8 +46,7 @@ class Guess(NamedTuple):
     uses: Tensor  # of the prototype in training; 0 for a rare one
 
     def signs(self) -> Tensor:
-        """(n, 5), in the order of `SIGNS`. Among many samples, the lowest predictions are mostly errors, so
-        what marks an unsure one counts too."""
+        """(n, 5), in the order of `SIGNS`. Three tell how sure the prediction is."""
         heights = self.e_above_hull.nan_to_num(UNSPANNED)
         above, below = heights.relu(), (-heights).relu()
         return torch.stack([above, below, self.odds.clamp(max=7), self.uses.log1p(), self.spread], dim=1)

@@ -37,7 +37,7 @@ Stored = dict[int, dict[str, Any]]  # rows of a format 1 file, by the candidate'
 def with_defaults_of_its_time(settings: ScreenSettings) -> ScreenSettings:
     """A run goes on without the templates, the variety and the ranker that came after it began.
 
-    Templates and variety are still used if they are asked for.
+    What the user asks for is left as it is.
     """
     out = Location.of(settings.out)
     if not (out / MANIFEST).is_file():

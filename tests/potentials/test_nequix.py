@@ -12,7 +12,7 @@ from raywyck import downloads
 from raywyck.engine.batch import Batch
 from raywyck.engine.evaluation import evaluate
 from raywyck.errors import InputError, RaywyckError
-from raywyck.potentials import nequix
+from raywyck.potentials import compiling_gpu, nequix
 from raywyck.potentials.nequix.kernel import kernels
 from raywyck.potentials.nequix.network import Nequix
 from raywyck.potentials.nequix.weights import read_weights
@@ -77,6 +77,16 @@ def test_the_kernel_compiles_for_a_gpu_and_only_adds_to_its_outputs():
     name, assembly = kernels(couplings, False)[1].assembly(dtypes)
     assert f".entry {name}".encode() in assembly and b"red.global.add" in assembly
     assert b"\tst." not in assembly
+
+
+def test_a_driver_that_refuses_kernels_leaves_plain_pytorch(monkeypatch, caplog):
+    def refuse(name, assembly):
+        assert f".entry {name}".encode() in assembly
+        raise RuntimeError("CUDA error: PTX JIT compiler library not found")
+
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(compiling_gpu, "_load", refuse)
+    assert not compiling_gpu.runs_kernels.__wrapped__(torch.device("cuda")) and "PTX JIT" in caplog.text
 
 
 def test_the_published_weights_get_mp2020_once(nequix_weights):

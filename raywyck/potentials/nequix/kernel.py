@@ -22,7 +22,7 @@ from raywyck.engine.equivariance import Features, Symmetry
 from raywyck.engine.graph import Graph, expand
 from raywyck.engine.harmonics import Harmonics, of_degree
 from raywyck.potentials.compiling import Kernel
-from raywyck.potentials.compiling_gpu import GpuKernel, has_nvidia_driver
+from raywyck.potentials.compiling_gpu import GpuKernel, runs_kernels
 from raywyck.potentials.nequix.couplings import LANES, MAX_DEGREE, Couplings, Path
 from raywyck.potentials.nequix.edges import Edges
 from raywyck.potentials.simd import Code, Pointer, Value, Vectors
@@ -40,7 +40,7 @@ def lanes_on(device: torch.device) -> int:
 
 def can_compile(layers: Iterable[Couplings], device: torch.device) -> bool:
     fills_lanes = all(width % lanes_on(device) == 0 for layer in layers for width in layer.widths)
-    return fills_lanes and (device.type == "cpu" or has_nvidia_driver(device))
+    return fills_lanes and (device.type == "cpu" or runs_kernels(device))
 
 
 class AtomPairs:

@@ -32,7 +32,7 @@ SUBSTITUTIONS = 2048  # drawn in one task
 
 _SAMPLES_KEPT = 1024  # of a block of the VAE, by the ranker's score
 # How many of a system's genes the ranker weighs, and how many of those it passes on to the forecast.
-_BINARY_RIVALS, _OTHER_RIVALS = (60, 16), (160, 36)
+_BINARY_GENES, _OTHER_GENES = (60, 16), (160, 36)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +110,7 @@ class Knowledge:
     def _likely_rivals(self, system: System, breadth: int) -> list[Gene]:
         """Among the genes with the most votes, those that the ranker puts lowest."""
         considered, kept = (
-            breadth * count for count in (_BINARY_RIVALS if len(system) == 2 else _OTHER_RIVALS)
+            breadth * count for count in (_BINARY_GENES if len(system) == 2 else _OTHER_GENES)
         )
         in_reference = self.reference.phases(s for s in self.reference.subsystems(system) if s == system)
         voted = likely_genes(self.describer.library, system, self.constraints.max_atoms)
