@@ -2,6 +2,8 @@
 
 import pytest
 
+from raywyck.starts.library import load_library
+from raywyck.storage import Location
 from tests.pipeline.runs import summary, table
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
@@ -20,8 +22,11 @@ def test_a_formulas_known_ground_state_is_found_and_its_polymorphs_are_listed_by
 
 
 def test_clusters_that_chgnet_lets_drift_apart_are_refined_from_their_template(cli, tmp_path, nequix_weights):
-    search = ["screen", "--formula", "Hf6CCl14", "--candidates", 1, "--no-release", "--out", tmp_path]
-    assert cli(*search)[0] == 0 and table(tmp_path)[0]["status"] == "not_connected"
+    library, run = tmp_path / "one.library", tmp_path / "run"
+    load_library().where(lambda name, formula, elements: name == "mp-29357").save(Location.of(library))
+    search = ["screen", "--formula", "Hf6CCl14", "--candidates", 1, "--no-release", "--out", run]
+    search += ["--templates", library, "--no-bundled-templates"]
+    assert cli(*search)[0] == 0 and table(run)[0]["status"] == "not_connected"
     assert cli(*search, "--refine", "nequix", "--refine-weights", nequix_weights)[0] == 0
-    (row,) = table(tmp_path)
+    (row,) = table(run)
     assert row["status"] == "ok" and abs(row["e_above_hull"]) < 0.005 and row["volume_per_atom"] < 27

@@ -19,6 +19,7 @@ def blocks(first, end, n_genes):
         }
         columns |= {"digest": genes * (columns["code"] == PASSED)}
         columns |= {"score": np.sin(genes), "formula": genes // 3, "system": genes // 30}
+        columns |= {"has_rare_earth": genes % 7 < 4, "lacks_anion": genes % 11 < 7}
         table = pa.table(columns | {"prototype": genes % 50})
         yield table.filter((first <= numbers) & (numbers < end))
 
