@@ -42,10 +42,9 @@ COMMAND_KINDS = "initialization", "setup", "head_setup", "worker_setup", "head_s
 TINY_MODEL = {"batch_size": 8, "width": 64, "latent_size": 8}
 
 
-def submit(env, *command):
-    done = run_apart(
-        RAY, "job", "submit", "--working-dir", ROOT / "jobs", "--", sys.executable, *command, env=env
-    )
+def submit(env, *command, uploads=True):
+    upload = ["--working-dir", ROOT / "jobs"] if uploads else []
+    done = run_apart(RAY, "job", "submit", *upload, "--", sys.executable, *command, env=env)
     assert done.returncode == 0 and "succeeded" in done.stdout, done.stdout + done.stderr
     return done.stdout
 
@@ -165,7 +164,8 @@ def test_a_campaign_runs_on_the_autoscalers_gpus(tmp_path):
     narrow = {"elements": "Li,Y,Al,Pd,Ge", "n_elements": 3, "max_atoms": 8, "reference": "bundled"}
     campaign = shrunk("campaign-large.yaml", tmp_path, candidates=80, rounds=2, max_actors=1, **narrow)
     with autoscaling_head(tmp_path) as env:
-        submit(env, "screen.py", "--config", campaign, "--out", tmp_path / "run")
+        # These nodes share one disk, so each new one would replace the folder that the driver works in.
+        submit(env, ROOT / "jobs/screen.py", "--config", campaign, "--out", tmp_path / "run", uploads=False)
         assert gpu_nodes(env)
     report = summary(tmp_path / "run")
     assert len(report["rounds"]) == 2 and report["discoveries"] > 0
