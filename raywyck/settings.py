@@ -266,6 +266,13 @@ class ScreenSettings(PoolSettings, EngineSettings):
         "table with a formula column. Repeatable.",
     )
     formula_units: Counts = Field([], description="In a searched formula's primitive cell, such as 2,4.")
+    explore: int | None = Field(
+        None,
+        ge=0,
+        le=1000,
+        description="Rounds of search for structures that no template has, for each formula. The default is "
+        "up to 12, where its templates are poor.",
+    )
     system: Paths = Field([], description="Map this phase diagram, such as Mg-Zr-N. Repeatable.")
     candidates: LargeCount = Field(
         100,
@@ -357,7 +364,7 @@ class ScreenSettings(PoolSettings, EngineSettings):
     def _nothing_is_ignored(self) -> Self:
         sampling = {"candidates", "samples", "near", "noise", "rank", "variety", "keep_known", "keep_repeats"}
         sampling |= {"elements", "require", "exclude", "n_elements", "space_groups", "max_atoms"}
-        sampling |= {"formula", "formula_units", "system", "charge_balanced", "rounds"}
+        sampling |= {"formula", "formula_units", "explore", "system", "charge_balanced", "rounds"}
         if self.inputs and (unused := sorted(sampling & self.model_fields_set)):
             raise ValueError(
                 f"{_option(unused[0])} is for sampling, but with --inputs every input is a candidate"
@@ -366,8 +373,10 @@ class ScreenSettings(PoolSettings, EngineSettings):
             raise ValueError("--formula and --system cannot be in one run")
         if self.formula_units and not self.formula:
             raise ValueError("--formula-units needs --formula")
+        if self.explore is not None and not self.formula:
+            raise ValueError("--explore needs --formula")
         for_sweeps = sampling - {"candidates", "space_groups", "max_atoms", "charge_balanced", "exclude"}
-        for_sweeps -= {"formula", "formula_units", "system"}
+        for_sweeps -= {"formula", "formula_units", "explore", "system"}
         if (self.formula or self.system) and (unused := sorted(for_sweeps & self.model_fields_set)):
             raise ValueError(f"{_option(unused[0])} is for open sweeps, not for --formula or --system")
         chosen_anew = {"samples", "near", "rank", "keep_known", "keep_repeats"}

@@ -28,7 +28,12 @@ class Point:
 
 def single_points(cells: Sequence[Cell], potential: AnyPotential) -> list[Point]:
     """No symmetry is used, since finding it would move the atoms a little and turn the cell."""
-    crystals = [cell.without_symmetry() for cell in cells]
+    points = evaluate_crystals([cell.without_symmetry() for cell in cells], potential)
+    return list(map(_in_order_of, cells, points))
+
+
+def evaluate_crystals(crystals: Sequence[Crystal], potential: AnyPotential) -> list[Point]:
+    """The energy is that of the primitive cell, and there is one force for each site."""
     faults = [geometry_fault(crystal) for crystal in crystals]
     sound = [crystal for crystal, fault in zip(crystals, faults, strict=True) if fault is None]
     points = (
@@ -38,10 +43,7 @@ def single_points(cells: Sequence[Cell], potential: AnyPotential) -> list[Point]
             lambda part: _evaluate(part, potential), batch, lambda _: Point(Status.OUT_OF_MEMORY)
         )
     )
-    return [
-        Point(fault) if fault else _in_order_of(cell, next(points))
-        for cell, fault in zip(cells, faults, strict=True)
-    ]
+    return [Point(fault) if fault else next(points) for fault in faults]
 
 
 def _batches(crystals: list[Crystal], potential: AnyPotential) -> Iterator[list[Crystal]]:
@@ -64,7 +66,7 @@ def _evaluate(crystals: Sequence[Crystal], potential: AnyPotential) -> list[Poin
     isolated = has_isolated_atom(found.graph, len(batch)).tolist()
     energies, forces = found.energies.tolist(), found.forces.cpu().numpy()
     stresses = (found.virials / batch.volumes[:, None, None]).cpu().numpy()
-    for i, n_atoms in enumerate(batch.n_atoms.tolist()):
+    for i, crystal in enumerate(crystals):
         if fused[i] or isolated[i]:
             points.append(Point(Status.FUSED if fused[i] else Status.FLEW_APART))
         elif i in failures:
@@ -72,7 +74,7 @@ def _evaluate(crystals: Sequence[Crystal], potential: AnyPotential) -> list[Poin
         elif not all(np.isfinite(values[i]).all() for values in (energies, forces, stresses)):
             points.append(Point(Status.NOT_FINITE))
         else:
-            points.append(Point(Status.OK, energies[i], forces[i, :n_atoms], stresses[i]))
+            points.append(Point(Status.OK, energies[i], forces[i, : len(crystal.coordinates)], stresses[i]))
     return points
 
 

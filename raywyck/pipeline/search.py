@@ -5,7 +5,7 @@ A wave's list is stored before any of it is relaxed, so a run resumes with the s
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import pyarrow as pa
@@ -30,7 +30,8 @@ _TASKS_PER_CPU = 2
 def propose_waves(executor: Executor, searched: Searched, setup: Setup) -> Proposed:
     run, stage, shards = executor.run, relax.stage(setup), list[Shard]()
     outcomes: dict[str, list[Outcome]] = defaultdict(list)
-    for wave in range(searched.n_waves):
+    n_waves = searched.n_waves + bool(searched.explored)
+    for wave in range(n_waves):
         count = shards[-1].end if shards else 0
         candidates = read_whole(run.wave(wave), _WAVE.names)
         if candidates is None:
@@ -39,9 +40,10 @@ def propose_waves(executor: Executor, searched: Searched, setup: Setup) -> Propo
             if not (count or len(candidates)):
                 continue  # nothing is stored, so the folder stays free for other settings
             run.store(run.wave(wave), candidates)
+            run.parts_of_wave(wave).remove()
         new = store_candidates(executor, candidates, _SMALLEST_SHARD)
         shards += new
-        if new and wave + 1 < searched.n_waves:
+        if new and wave + 1 < n_waves:
             history = History(run, shards[-1].end)
             history = executor.run_stage(stage, history, shards, first_standing(history, shards))
             rows = [row for shard in new for row in history.rows(shard)]
@@ -57,18 +59,46 @@ def _next_wave(
     executor: Executor, searched: Searched, wave: int, outcomes: Mapping[str, Sequence[Outcome]], first: int
 ) -> pa.Table:
     """Its candidates, numbered from `first`."""
-    n_targets = len(searched.targets)
-    size = math.ceil(n_targets / (_TASKS_PER_CPU * max(executor.workers.count("CPU"), 1)))
-    task = partial(_propose_for, size=size, searched=searched, wave=wave, outcomes=outcomes)
-    lists = executor.each(task, range(0, n_targets, size), f"groups of targets in wave {wave + 1}", "propose")
+    task = partial(_propose_for, searched=searched, wave=wave, outcomes=outcomes)
+    if wave < searched.n_waves:
+        n_targets, unit = len(searched.targets), f"groups of targets in wave {wave + 1}"
+        size = math.ceil(n_targets / (_TASKS_PER_CPU * max(executor.workers.count("CPU"), 1)))
+        task = partial(task, size=size, targets=searched.targets)
+        lists = list(executor.each(task, range(0, n_targets, size), unit, "propose"))
+    else:
+        lists = _explored(
+            executor, partial(task, size=1, targets=searched.explored), len(searched.explored), wave
+        )
     rows = pa.concat_tables(lists).to_pylist()
     return pa.Table.from_pylist(
         [row | {"index": i, "id": f"rw-{i}"} for i, row in enumerate(rows, first)], _WAVE
     )
 
 
+def _explored(executor: Executor, task: Callable[[int], pa.Table], count: int, wave: int) -> list[pa.Table]:
+    """Each target's list is stored as it comes, so that a run that is cut short loses little."""
+    files = [executor.run.parts_of_wave(wave) / f"{number}.parquet" for number in range(count)]
+    lists = {
+        number: part
+        for number, file in enumerate(files)
+        if (part := read_whole(file, _WAVE.names)) is not None
+    }
+    if missing := [number for number in range(count) if number not in lists]:
+        for number, part in zip(
+            missing, executor.each(task, missing, "formulas explored", "propose"), strict=True
+        ):
+            executor.run.store(files[number], part)
+            lists[number] = part
+    return [lists[number] for number in range(count)]
+
+
 def _propose_for(
-    first: int, size: int, searched: Searched, wave: int, outcomes: Mapping[str, Sequence[Outcome]]
+    first: int,
+    size: int,
+    targets: Sequence[str],
+    searched: Searched,
+    wave: int,
+    outcomes: Mapping[str, Sequence[Outcome]],
 ) -> pa.Table:
     rows = [
         {
@@ -78,7 +108,7 @@ def _propose_for(
             "origin": proposal.origin,
             "target": target,
         }
-        for target in searched.targets[first : first + size]
+        for target in targets[first : first + size]
         for proposal in searched.propose(target, wave, outcomes.get(target, []))
     ]
     return pa.Table.from_pylist(rows, _WAVE)

@@ -47,8 +47,9 @@ def run_workflow(settings: ScreenSettings, local: LocalWorkers, command: str | N
     known = load_known(settings, model.training_genes)
     with busy("reading the potentials, the references and the inputs"):
         setup = load_setup(settings, known, resolve_reference)
+        first, potentials = setup.first, [role.potential for role in (setup.refiner, setup.first) if role]
         proposer = proposer_for(
-            Request(settings, model, setup.first.potential.elements, known, setup.first.reference.hull)
+            Request(settings, model, first.potential.elements, known, first.reference.hull, potentials)
         )
         stages = stages_of(setup)
     relaxing = settings.model_dump(include={"starts", "max_steps", "seed"})

@@ -185,6 +185,7 @@ def load(weights: str | None = None) -> PotentialSpec:
         default_reference="bundled",
         precision_on_dft_hull=0.53,
         precision_on_own_hull=0.42,
+        is_quick=True,
     )
 
 

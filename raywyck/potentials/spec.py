@@ -25,4 +25,5 @@ class PotentialSpec:
     # A, if under the cutoff: the energy of an atom with no neighbour this close means nothing.
     longest_bond: float | None = None
     least_gain: float | None = None  # that of `relaxation.Goal`, at the usual `fmax`
+    is_quick: bool = False  # A CPU core evaluates a large cell in milliseconds.
     processes_per_gpu: int = PROCESSES_PER_GPU

@@ -1,45 +1,64 @@
 """Genes of a formula that need no template: ways to put its atoms on a group's Wyckoff positions.
 
-A cell of twenty atoms has millions of them, so they are drawn, with the common groups and few sites favoured.
+A cell of twenty atoms has millions of them, so they are drawn. Groups, cell sizes and positions come about as
+often as in the library's structure types, above all those of like chemistry and of a like formula unit.
 """
 
 import random
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
 from raywyck.crystal.gene import Gene
-from raywyck.crystal.groups import N_GROUPS, group
+from raywyck.crystal.groups import N_GROUPS, Floats, group
+from raywyck.propose.regrouping import nearest_templates
 from raywyck.propose.substitution import Limits
+from raywyck.starts.library import Library
 
-_USUAL_UNITS = (1, 2, 4)  # in a primitive cell
 _FAVOUR = 6  # how much likelier the group of a good result is drawn
+_UNSEEN = 0.03  # the share of the draws that pays no heed to the library
+_LIKE_UNIT = 0.35  # in the logarithm of the atoms in a formula unit
+_LIKE_CHEMISTRY = 2000  # templates; the weight of the one that is so far down the order is a half
+_SMALL_CELL = 24  # atoms. Smaller cells are drawn less, as they have few minima and the library has many.
 
 
-def draw_genes(
-    amounts: Mapping[int, int],
-    limits: Limits,
-    n_draws: int,
-    generator: random.Random,
-    group_counts: Sequence[int] = (),
-    favoured: Sequence[Gene] = (),
-) -> list[Gene]:
-    """Distinct canonical genes. `amounts` are in lowest terms, and `group_counts` are by group number."""
-    most_units = limits.max_atoms // sum(amounts.values())
-    units = [n for n in limits.formula_units or range(1, most_units + 1) if n <= most_units]
-    if not units:
-        return []
-    popularity = np.ones(N_GROUPS + 1)
-    popularity[: len(group_counts)] += np.sqrt(group_counts)
-    popularity[[gene.space_group for gene in favoured]] *= _FAVOUR
-    groups = generator.choices(limits.groups(), popularity[limits.groups()].tolist(), k=n_draws)
-    sizes = generator.choices(units, [(3 if n in _USUAL_UNITS else 1) / n for n in units], k=n_draws)
-    drawn = (
-        _assignment(number, {z: n * amount for z, amount in amounts.items()}, generator)
-        for number, n in zip(groups, sizes, strict=True)
-    )
-    return list(dict.fromkeys(gene.canonical() for gene in drawn if gene))
+class Enumeration:
+    def __init__(self, amounts: Mapping[int, int], limits: Limits, library: Library) -> None:
+        """`amounts` are in lowest terms."""
+        self._amounts, self._library, unit = amounts, library, sum(amounts.values())
+        groups, units = np.indices((N_GROUPS + 1, limits.max_atoms // unit + 1))
+        allowed = limits.allow(groups, units * unit, unit) & (groups > 0) & (units > 0)
+        self._weights = _UNSEEN * _normalised(allowed / units.clip(min=1))  # (groups, formula units)
+        if library:
+            self._weights += _normalised(allowed * _popularity(library, amounts, allowed.shape))
+
+    def draw(self, n_draws: int, generator: random.Random, favoured: Sequence[Gene] = ()) -> list[Gene]:
+        """Distinct canonical genes. Some draws fail, or repeat another."""
+        weights = self._weights.copy()
+        weights[[gene.space_group for gene in favoured]] *= _FAVOUR
+        if not weights.any():
+            return []
+        cells = generator.choices(np.argwhere(weights).tolist(), weights[weights > 0].tolist(), k=n_draws)
+        drawn = (self._assignment(number, units, generator) for number, units in cells)
+        return list(dict.fromkeys(gene.canonical() for gene in drawn if gene))
+
+    def _assignment(self, number: int, units: int, generator: random.Random) -> Gene | None:
+        """None if the draw runs out of positions that fit. The scarcest element chooses first."""
+        available, sites, uses = list(_positions(number)), [], _uses_of_positions(self._library)
+        for z in sorted(self._amounts, key=self._amounts.__getitem__):
+            left = units * self._amounts[z]
+            while left:
+                if not (fitting := [position for position in available if position[1] <= left]):
+                    return None
+                weights = [(uses[number, letter] + 0.5) * size**0.5 for letter, size, _ in fitting]
+                ((letter, size, is_free),) = generator.choices(fitting, weights)
+                if not is_free:
+                    available.remove((letter, size, is_free))
+                sites.append((z, letter))
+                left -= size
+        return Gene.of(number, sites)
 
 
 def n_free_parameters(gene: Gene) -> int:
@@ -47,20 +66,28 @@ def n_free_parameters(gene: Gene) -> int:
     return sum(positions[letter].freedom for _, letter in gene)
 
 
-def _assignment(number: int, atoms: Mapping[int, int], generator: random.Random) -> Gene | None:
-    """None if the draw runs out of positions that fit. The scarcest element chooses first."""
-    available, sites = list(_positions(number)), []
-    for z in sorted(atoms, key=atoms.__getitem__):
-        left = atoms[z]
-        while left:
-            if not (fitting := [position for position in available if position[1] <= left]):
-                return None
-            ((letter, size, is_free),) = generator.choices(fitting, [position[1] for position in fitting])
-            if not is_free:
-                available.remove((letter, size, is_free))
-            sites.append((z, letter))
-            left -= size
-    return Gene.of(number, sites)
+def _popularity(library: Library, amounts: Mapping[int, int], shape: tuple[int, ...]) -> Floats:
+    """(groups, formula units). Each prototype counts about once, however many templates it has."""
+    templates, unit = library.compositions(), sum(amounts.values())
+    units = templates.n_atoms // templates.atoms_per_unit
+    # P1 holds mostly orderings of more symmetric structures.
+    rows = nearest_templates(library, amounts, (units < shape[1]) & (templates.space_groups > 1))
+    weights = np.exp(-((np.log(templates.atoms_per_unit[rows] / unit) / _LIKE_UNIT) ** 2) / 2)
+    weights /= templates.n_of_prototype[rows] ** 0.8 * (1 + np.arange(len(rows)) / _LIKE_CHEMISTRY)
+    popularity = np.zeros(shape)
+    np.add.at(popularity, (templates.space_groups[rows], units[rows]), weights)
+    return popularity * np.minimum(np.arange(shape[1]) * unit / _SMALL_CELL, 1)
+
+
+def _normalised(weights: Floats) -> Floats:
+    return weights / (weights.sum() or 1)
+
+
+@lru_cache(maxsize=4)
+def _uses_of_positions(library: Library) -> Counter[tuple[int, str]]:
+    """How many sites each group and letter has in the library's prototypes."""
+    words = (prototype.split() for prototype in library.prototypes())
+    return Counter((int(number), letter) for number, *slots in words for letter in "".join(slots))
 
 
 @cache

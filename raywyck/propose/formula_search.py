@@ -19,7 +19,7 @@ from raywyck.crystal.elements import by_position_in_formula
 from raywyck.crystal.families import expand
 from raywyck.crystal.gene import MAX_ATOMS, Gene
 from raywyck.propose.encoding import decode, encode
-from raywyck.propose.enumeration import draw_genes, n_free_parameters
+from raywyck.propose.enumeration import Enumeration, n_free_parameters
 from raywyck.propose.model import Model
 from raywyck.propose.regrouping import regroup, reorder
 from raywyck.propose.sampling import faults
@@ -62,13 +62,13 @@ class FormulaSearch:
     def propose(self, formula: str, wave: int, outcomes: Sequence[Outcome]) -> list[Proposal]:
         (amounts,) = expand(formula)
         generator = random.Random(f"{self.seed} {formula} {wave}")
-        known = [crystal.gene for crystal in self.library.crystals_of(formula)]
+        known = self.library.crystals_of(formula)
         total = math.ceil(SPENT_AFTER_WAVE[wave] * self.budget)
         if self.makes_room_for_known:
             total += max(len(known) - math.ceil(SPENT_AFTER_WAVE[0] * self.budget), 0)
         else:
             total = min(max(total, len(known)), self.budget)
-        sources = _Sources(self, amounts, self._limits(amounts, known), outcomes, total, generator)
+        sources = _Sources(self, amounts, self.limits(formula), outcomes, total, generator)
         count = total - len(outcomes)
         if not wave:
             return list(itertools.islice(itertools.chain(sources.templates(), sources.enumerated()), count))
@@ -80,10 +80,11 @@ class FormulaSearch:
         }
         return list(itertools.islice(_shared_out(streams, _shares(outcomes)), count))
 
-    def _limits(self, amounts: Mapping[int, int], known: Sequence[Gene]) -> Limits:
+    def limits(self, formula: str) -> Limits:
         """Without --max-atoms, the limit makes room for the formula units and for the known crystals."""
+        (amounts,), known = expand(formula), self.library.crystals_of(formula)
         asked_for = sum(amounts.values()) * max(self.formula_units, default=1)
-        largest = max(USUAL_MAX_ATOMS, asked_for, *(gene.n_atoms for gene in known))
+        largest = max(USUAL_MAX_ATOMS, asked_for, *(crystal.gene.n_atoms for crystal in known))
         max_atoms = self.max_atoms or min(largest, MAX_ATOMS)
         return Limits(max_atoms, self.formula_units, self.space_groups)
 
@@ -150,12 +151,8 @@ class _Sources:
         yield from self._ranked(list(dict.fromkeys(itertools.compress(genes, allowed))), "vae")
 
     def enumerated(self) -> Iterator[Proposal]:
-        library = self.search.library
-        counts = np.bincount(library.compositions().space_groups).tolist() if library else []
-        yield from self._ranked(
-            draw_genes(self.amounts, self.limits, self._n_draws, self.generator, counts, self._best),
-            "enumeration",
-        )
+        enumeration = Enumeration(self.amounts, self.limits, self.search.library)
+        yield from self._ranked(enumeration.draw(self._n_draws, self.generator, self._best), "enumeration")
 
     def _ranked(self, genes: Sequence[Gene], origin: str) -> Iterator[Proposal]:
         merits = self._appraised(genes, "score") - _FREEDOM_PENALTY * np.array(

@@ -10,8 +10,10 @@ from raywyck.crystal.families import expand
 from raywyck.crystal.gene import MAX_ATOMS
 from raywyck.errors import InputError, SettingsError
 from raywyck.files.tables import read_table
+from raywyck.potentials.registry import DEFAULT_POTENTIAL, PotentialChoice
 from raywyck.progress import note
 from raywyck.propose import scoring
+from raywyck.propose.explorer import Explorer
 from raywyck.propose.formula_search import SPENT_AFTER_WAVE, FormulaSearch
 from raywyck.propose.proposer import Request
 from raywyck.propose.search import Searched
@@ -20,7 +22,7 @@ from raywyck.starts import analogues
 from raywyck.starts.library import load_library
 from raywyck.storage import Location, digest
 
-VERSION = 2  # raise it when a change gives a formula other candidates
+VERSION = 3  # raise it when a change gives a formula other candidates
 
 DEFAULT_BUDGET = 40  # candidates for each formula
 MOST_BUDGET = 10_000
@@ -46,7 +48,10 @@ def proposer(request: Request) -> Searched | None:
         "max_atoms": settings.max_atoms,
         "formula_units": ",".join(map(str, units)) or None,
         "space_groups": ",".join(map(str, groups)) or None,
+        "explore": settings.explore,
     }
+    quick = [potential for potential in request.potentials if potential.is_quick]
+    explores_with = quick[0] if quick else PotentialChoice(DEFAULT_POTENTIAL).load()
     method = {
         "version": VERSION,
         "analogues": analogues.method_digest(),
@@ -55,7 +60,11 @@ def proposer(request: Request) -> Searched | None:
     search = FormulaSearch(
         library, request.model, budget, settings.max_atoms, units, groups, settings.seed, is_default
     )
-    return Searched(identity, method, targets, budget, len(SPENT_AFTER_WAVE), search.propose)
+    explorer = Explorer(search, explores_with, settings.explore)
+    explored = [formula for formula in targets if explorer.rounds(formula)]
+    return Searched(
+        identity, method, targets, budget, len(SPENT_AFTER_WAVE), explorer.propose, explored=explored
+    )
 
 
 def _targets(request: Request) -> list[str]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from raywyck.crystal.gene import Gene, canonical_digest
 from raywyck.files.inputs import Material, Skipped
+from raywyck.potentials.spec import PotentialSpec
 from raywyck.propose.model import Model
 from raywyck.propose.near import Substituter
 from raywyck.propose.ranker import Ranker
@@ -33,6 +34,7 @@ class Request:
     elements: Collection[int]  # those that the run's first potential has
     known: KnownSet
     hull: Hull  # of the reference that the first potential's energies are set against
+    potentials: Sequence[PotentialSpec] = ()  # the run's refiner, if it has one, and its first
 
 
 @dataclass(frozen=True)

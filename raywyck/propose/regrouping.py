@@ -49,8 +49,10 @@ def regroup(
     fit = limits.allow(templates.space_groups, templates.n_atoms - vacant, unit)
     fit[library.with_stoichiometry(stoichiometry_of(amounts)).rows] = False
     tried = _TEMPLATES_PER_PROPOSAL * count
-    full = _nearest(library, amounts, fit & (vacant == 0))[:tried]
-    gapped = _nearest(library, amounts, fit & (vacant > 0) & (vacant <= _MOST_VACANT * templates.n_atoms))
+    full = nearest_templates(library, amounts, fit & (vacant == 0))[:tried]
+    gapped = nearest_templates(
+        library, amounts, fit & (vacant > 0) & (vacant <= _MOST_VACANT * templates.n_atoms)
+    )
     lenders = map(library.template, [*full, *gapped[: tried // 2]])
     return _best((found for one in lenders for found in _shared_out(one, _sites(one), amounts)), count)
 
@@ -65,7 +67,7 @@ def reorder(
     repeats = unit // np.gcd(templates.n_atoms.astype(int), unit)
     sizes = replace(limits, space_groups=()).allow(templates.space_groups, templates.n_atoms * repeats, unit)
     voters, seen = list[Analogue](), set()
-    for row in _nearest(library, amounts, sizes & (repeats <= _MOST_REPEATS))[
+    for row in nearest_templates(library, amounts, sizes & (repeats <= _MOST_REPEATS))[
         : _TEMPLATES_PER_PROPOSAL * count
     ]:
         template = library.template(row)
@@ -85,7 +87,9 @@ def reorder(
     ]
 
 
-def _nearest(library: Library, amounts: Mapping[int, int], among: NDArray[np.bool_]) -> NDArray[np.intp]:
+def nearest_templates(
+    library: Library, amounts: Mapping[int, int], among: NDArray[np.bool_]
+) -> NDArray[np.intp]:
     """Those templates' rows, by a rough cost of turning their composition into this one."""
     elements, stoichiometry, rows = slot_order(amounts), stoichiometry_of(amounts), np.flatnonzero(among)
     (profile,) = profiles(np.zeros(len(elements), int), np.array(elements), np.array(stoichiometry))

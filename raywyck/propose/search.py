@@ -12,7 +12,7 @@ from raywyck.stability.hull import System
 @dataclass(frozen=True)
 class Proposal:
     gene: Gene  # canonical
-    origin: str  # "vae", "enumeration", "variation", or "template" and its id
+    origin: str  # "vae", "enumeration", "variation", "exploration", or "template" and its id
     start: Crystal | None = None  # without one, the gene gets its starts as in a sweep
 
 
@@ -38,3 +38,5 @@ class Searched:
     # It runs in workers, and must depend on nothing else.
     propose: Callable[[str, int, Sequence[Outcome]], list[Proposal]]
     systems: frozenset[System] = frozenset()  # those for which it counts as a rival search
+    # These targets get one more wave, for which `propose` takes about a minute each.
+    explored: Sequence[str] = ()

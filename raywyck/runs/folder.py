@@ -81,6 +81,10 @@ class RunFolder:
     def wave(self, number: int) -> Location:
         return self.root / "waves" / f"{number}.parquet"
 
+    def parts_of_wave(self, number: int) -> Location:
+        """A folder for the targets of a slow wave that are done. It goes once the wave is stored."""
+        return self.root / "waves" / str(number)
+
     def round(self, number: int) -> Location:
         return self.root / "rounds" / f"{number}.parquet"
 

@@ -34,6 +34,7 @@ STANDING = pa.schema(
         "e_above_hull": pa.float64(),
         "novel": pa.bool_(),
         "is_decided": pa.bool_(),  # its energy is the deciding potential's
+        "is_explored": pa.bool_(),
     }
 )
 RIVALS = pa.schema(
@@ -45,6 +46,7 @@ def _standing(rows: Sequence[Row], deciding: str | None = None) -> pa.Table:
     derived = {
         "novel": [bool(row.description and row.description.novel) for row in rows],
         "is_decided": [row.potential == deciding for row in rows],
+        "is_explored": [row.origin == "exploration" for row in rows],
     }
     copied = {name: [getattr(row, name) for row in rows] for name in STANDING.names if name not in derived}
     return pa.table(copied | derived, STANDING)
@@ -60,7 +62,7 @@ def first_standing(history: History, shards: Sequence[Shard]) -> pa.Table:
 
 def after_earlier(standing: pa.Table, first: int) -> pa.Table:
     """A standing has a row for each candidate. No stage chooses those of a campaign's earlier rounds."""
-    earlier = {"key": 0, "status": "earlier", "novel": False, "is_decided": False}
+    earlier = {"key": 0, "status": "earlier", "novel": False, "is_decided": False, "is_explored": False}
     columns = [pa.repeat(pa.scalar(earlier.get(field.name), field.type), first) for field in STANDING]
     return pa.concat_tables([pa.table(columns, schema=STANDING), standing]) if first else standing
 

@@ -11,19 +11,18 @@ is laid in turn on each of the other's atoms of that element: the anchors.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar, cast
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from raywyck.compiled import compiled
 from raywyck.crystal.groups import Floats
 
 if TYPE_CHECKING:
     from pymatgen.core import Structure
 
-Function = TypeVar("Function", bound=Callable[..., object])
 Integers = NDArray[np.int64]
 Frame = tuple[float, float, float, float, float, float]  # a lower triangular lattice: ax, bx, by, cx, cy, cz
 
@@ -127,14 +126,7 @@ def _bases(lattice: Floats, shapes: Floats) -> Integers:
     return np.stack([a[i[pair]], b[j[pair]], c[k]], axis=1)
 
 
-def _compiled(function: Function) -> Function:
-    try:
-        return cast(Function, njit(cache=True, error_model="numpy")(function))
-    except RuntimeError:  # there is no folder in which Numba may write
-        return cast(Function, njit(error_model="numpy")(function))
-
-
-@_compiled
+@compiled
 def _search(
     shapes: Floats,  # (bases, 6)
     points: Floats,  # (bases, atoms, 3): the first crystal in each basis
@@ -185,7 +177,7 @@ def _search(
     return possible
 
 
-@_compiled
+@compiled
 def _mean_frame(one: Floats, other: Floats, atoms: int) -> Frame:
     """The lattice that has the mean of two shapes, scaled to a unit of volume for each atom."""
     a, b, c = (one[0] + other[0]) / 2, (one[1] + other[1]) / 2, (one[2] + other[2]) / 2
@@ -197,7 +189,7 @@ def _mean_frame(one: Floats, other: Floats, atoms: int) -> Frame:
     return a * scale, bx * scale, by * scale, cx * scale, cy * scale, cz * scale
 
 
-@_compiled
+@compiled
 def _can_pair(
     own: Floats, theirs: Floats, kin: Integers, frame: Frame, anchors: int, partners: Floats, counts: Integers
 ) -> bool:
@@ -216,7 +208,7 @@ def _can_pair(
     return False
 
 
-@_compiled
+@compiled
 def _find_partners(
     point: Floats,
     atom: int,
@@ -258,7 +250,7 @@ def _find_partners(
     return count
 
 
-@_compiled
+@compiled
 def _can_choose(partners: Floats, counts: Integers) -> bool:
     """Whether one partner for each atom leaves all displacements within the tolerance of their mean."""
     atoms = len(counts)
@@ -286,7 +278,7 @@ def _can_choose(partners: Floats, counts: Integers) -> bool:
     return True
 
 
-@_compiled
+@compiled
 def _all_within(points: Floats, centre: Floats, radius: float) -> bool:
     for i in range(len(points)):
         x, y, z = points[i, 0] - centre[0], points[i, 1] - centre[1], points[i, 2] - centre[2]

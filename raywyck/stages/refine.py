@@ -6,6 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from raywyck.crystal.crystal import Crystal
+from raywyck.crystal.symmetry import with_own_symmetry
 from raywyck.engine.status import Status
 from raywyck.stability.hits import Mask, Miss, is_hit
 from raywyck.stages.polymorphs import lowest_of_each_formula
@@ -34,6 +35,9 @@ def stage(setup: Setup) -> Stage | None:
         promising = is_hit(standing, limit, waived=(Miss.KNOWN, Miss.SUSPECT))
         if setup.settings.formula:
             promising |= standing["status"].to_numpy() == Status.NOT_CONNECTED
+            promising |= (
+                standing["is_explored"].to_numpy() & standing["energy_per_atom"].is_valid().to_numpy()
+            )
             promising |= lowest_of_each_formula(standing, standing["unique"].to_numpy(), _POLYMORPHS, MARGIN)
         return promising
 
@@ -47,16 +51,21 @@ def stage(setup: Setup) -> Stage | None:
 
     method = relaxing_again("refine", spec, setup.relax_settings)
     if setup.settings.formula:
-        method = replace(method, settings={**method.settings, "swelling": _MOST_SWELLING}, prepare=_unswollen)
+        method = replace(
+            method, settings={**method.settings, "swelling": _MOST_SWELLING}, prepare=_starts_of_a_search
+        )
     return Stage(method, are_promising, apply, "crystals refined")
 
 
-def _unswollen(rows: Sequence[Row], on_step: OnStep) -> list[Starts]:
-    """CHGNet lets weakly bound layers and clusters drift apart. Such a result begins anew."""
+def _starts_of_a_search(rows: Sequence[Row], on_step: OnStep) -> list[Starts]:
+    """Two kinds of row begin anew. CHGNet lets weakly bound layers and clusters drift apart, and it may leave
+    the very minimum that an exploration chose."""
     starts: list[Starts] = []
     for row in rows:
         result, start = row.parsed_crystal(), Crystal.from_json(row.start) if row.start else None
-        starts.append(
-            [start if start and result.volume_per_atom > _MOST_SWELLING * start.volume_per_atom else result]
-        )
+        if start and (
+            row.origin == "exploration" or result.volume_per_atom > _MOST_SWELLING * start.volume_per_atom
+        ):
+            result = with_own_symmetry(start.primitive())
+        starts.append([result])
     return starts

@@ -90,7 +90,9 @@ class Compositions:
 
     profiles: NDArray[np.uint8]  # (templates, places), as `profiles` gives them
     n_atoms: NDArray[np.uint16]
+    atoms_per_unit: NDArray[np.int64]
     space_groups: NDArray[np.uint8]
+    n_of_prototype: NDArray[np.int64]  # the templates that share each one's prototype
 
 
 @dataclass(frozen=True)
@@ -139,6 +141,9 @@ class Library:
     def stoichiometries(self) -> Mapping[Stoichiometry, int]:
         """How many templates each has."""
         return _index(self).stoichiometries
+
+    def prototypes(self) -> list[str]:
+        return _index(self).table["prototype"].unique().to_pylist()
 
     def crystals_of(self, formula: str) -> list[Crystal]:
         """The known crystals of a formula, which is written as `Gene.formula` writes it."""
@@ -226,9 +231,15 @@ class _Index:
     def compositions(self) -> Compositions:
         table = self.table
         amounts = pc.list_flatten(pc.split_pattern(table["stoichiometry"], ":")).cast(pa.int64())
-        slots = pc.list_parent_indices(table["elements"]), pc.list_flatten(table["elements"]), amounts
-        found = profiles(*(column.to_numpy() for column in slots))
-        return Compositions(found, table["n_atoms"].to_numpy(), table["space_group"].to_numpy())
+        owners, elements = pc.list_parent_indices(table["elements"]), pc.list_flatten(table["elements"])
+        prototypes = table["prototype"].combine_chunks().dictionary_encode().indices.to_numpy()
+        return Compositions(
+            profiles(owners.to_numpy(), elements.to_numpy(), amounts.to_numpy()),
+            table["n_atoms"].to_numpy(),
+            np.bincount(owners, amounts).astype(np.int64),
+            table["space_group"].to_numpy(),
+            np.bincount(prototypes)[prototypes],
+        )
 
 
 @lru_cache(maxsize=4)

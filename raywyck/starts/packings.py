@@ -61,18 +61,25 @@ def random_crystal(gene: Gene, volume_per_atom: float, generator: np.random.Gene
     return Crystal(gene, para2matrix(shape, format="lower"), np.array(points))
 
 
-def _draw(gene: Gene, volume_per_atom: float, n_starts: int, generator: np.random.Generator) -> list[Crystal]:
+def random_crystals(
+    gene: Gene, volume_per_atom: float, count: int, generator: np.random.Generator
+) -> list[Crystal]:
+    """None, if PyXtal finds no lattice of that volume."""
     from pyxtal.msg import VolumeError
 
+    try:
+        return [random_crystal(gene, volume_per_atom, generator) for _ in range(count)]
+    except VolumeError:
+        return []
+
+
+def _draw(gene: Gene, volume_per_atom: float, n_starts: int, generator: np.random.Generator) -> list[Crystal]:
     space_group = group(gene.space_group)
     if any(space_group.positions[letter].freedom for _, letter in gene):
         count = n_starts * _DRAWS_PER_START
     else:
         count = 1 if space_group.lattice_system == "cubic" else n_starts
-    try:
-        return [random_crystal(gene, volume_per_atom, generator) for _ in range(count)]
-    except VolumeError:
-        return []
+    return random_crystals(gene, volume_per_atom, count, generator)
 
 
 def _choose(packings: list[Relaxed], volume_per_atom: float) -> list[Crystal]:

@@ -9,10 +9,12 @@ from functools import cache
 
 import safetensors.torch
 import torch
+from ase.data import covalent_radii
 from torch import Tensor, nn
 
 from raywyck.crystal.elements import LAST_ELEMENT
 from raywyck.crystal.gene import Gene
+from raywyck.crystal.groups import Floats
 from raywyck.engine.distances import covalent_lengths
 from raywyck.engine.graph import Graph
 from raywyck.storage import BUNDLED
@@ -64,14 +66,28 @@ class SoftSpheres:
         self._model.load_state_dict(safetensors.torch.load(WEIGHTS.read()))
 
     def volume_per_atom(self, gene: Gene) -> float:
-        numbers, amounts = torch.tensor(list(gene.amounts.items())).T
-        sites = self._model(numbers, amounts.double(), torch.zeros_like(numbers))
+        sites, amounts = self._of_elements(gene)
         return float((self._model.volumes(sites) * amounts).sum() / amounts.sum())
+
+    def contacts(self, gene: Gene) -> Floats:
+        """For each pair of the gene's elements, in A."""
+        count, radii = len(gene.elements), torch.tensor(covalent_radii[list(gene.elements)])
+        first, second = torch.cartesian_prod(torch.arange(count), torch.arange(count)).T
+        contacts = self._contacts(self._of_elements(gene)[0], first, second, radii[first] + radii[second])
+        return contacts.view(count, count).numpy()
+
+    def _of_elements(self, gene: Gene) -> tuple[Tensor, Tensor]:
+        """Their descriptions, and their amounts."""
+        numbers, amounts = torch.tensor(list(gene.amounts.items())).T
+        return self._model(numbers, amounts.double(), torch.zeros_like(numbers)), amounts
+
+    def _contacts(self, sites: Tensor, first: Tensor, second: Tensor, covalent: Tensor) -> Tensor:
+        contacts = self._model.contacts(sites, first, second)
+        return torch.maximum(contacts, _LEAST_CONTACT * covalent).clamp(max=self.cutoff)
 
     def __call__(self, graph: Graph) -> tuple[Tensor, Tensor]:
         sites = self._model(graph.numbers, graph.multiplicities, graph.site_crystals)
-        contacts = self._model.contacts(sites, graph.centres, graph.neighbours)
-        contacts = torch.maximum(contacts, _LEAST_CONTACT * covalent_lengths(graph)).clamp(max=self.cutoff)
+        contacts = self._contacts(sites, graph.centres, graph.neighbours, covalent_lengths(graph))
         overlaps = (contacts - graph.class_lengths).clamp(min=0)
         forces = _STIFFNESS * (2 / contacts) ** 3 * overlaps * graph.class_sizes / 2
         energies = torch.zeros_like(graph.multiplicities).index_add_(0, graph.centres, forces * overlaps / 2)

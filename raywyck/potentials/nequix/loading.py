@@ -39,7 +39,9 @@ def load(weights: str | None = None) -> PotentialSpec:
     elements = frozenset(read.numbers) & frozenset(SUPPORTED)
     if f"sha256:{hashlib.sha256(contents).hexdigest()}" != downloads.NEQUIX.checksum:
         name = f"nequix-{digest(contents)}"
-        return PotentialSpec(name, partial(Nequix, contents), elements, read.cutoff, fits_dft=False)
+        return PotentialSpec(
+            name, partial(Nequix, contents), elements, read.cutoff, fits_dft=False, is_quick=True
+        )
     # This check spares a driver the compiling. Each worker repeats it with the code that it will run.
     _checked(contents, torch.device("cpu"), allow_compiled=False)
     return PotentialSpec(
@@ -54,6 +56,7 @@ def load(weights: str | None = None) -> PotentialSpec:
         precision_on_own_hull=0.77,
         longest_bond=5.5,
         least_gain=_LEAST_GAIN,
+        is_quick=True,
     )
 
 

@@ -1,0 +1,58 @@
+"""A formula search with a last wave of exploration: which formulas get it, for how long, and with what."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from raywyck.crystal.families import expand
+from raywyck.crystal.gene import text_digest
+from raywyck.engine.evaluation import AnyPotential
+from raywyck.potentials.spec import PotentialSpec
+from raywyck.propose.enumeration import Enumeration
+from raywyck.propose.formula_search import SPENT_AFTER_WAVE, FormulaSearch
+from raywyck.propose.search import Outcome, Proposal
+from raywyck.propose.substitution import support
+from raywyck.starts.library import MOST_ELEMENTS
+
+# The usual rounds grow as the templates' support falls. These are the corners of that line.
+_SUPPORTS, _ROUNDS = (-8.0, -2.0), (12, 0)
+_PROPOSALS = 6
+
+
+@dataclass(frozen=True)
+class Explorer:
+    search: FormulaSearch
+    potential: PotentialSpec
+    given_rounds: int | None
+
+    def rounds(self, formula: str) -> int:
+        (amounts,) = expand(formula)
+        if len(amounts) > MOST_ELEMENTS or not amounts.keys() <= self.potential.elements:
+            return 0
+        if self.given_rounds is not None:
+            return self.given_rounds
+        votes = support(self.search.library, amounts, self.search.limits(formula))
+        return int(np.interp(votes, _SUPPORTS, _ROUNDS))
+
+    def propose(self, formula: str, wave: int, outcomes: Sequence[Outcome]) -> list[Proposal]:
+        if wave < len(SPENT_AFTER_WAVE):
+            return self.search.propose(formula, wave, outcomes)
+        from raywyck.propose.exploration import Exploration  # slow to import, and most searches never need it
+
+        (amounts,) = expand(formula)
+        ends = sorted(outcomes, key=lambda outcome: outcome.energy_per_atom or 0.0)
+        exploration = Exploration(
+            [outcome.crystal for outcome in ends if outcome.crystal],
+            Enumeration(amounts, self.search.limits(formula), self.search.library),
+            self._loaded,
+            np.random.default_rng([self.search.seed, text_digest(formula) % 2**64]),
+        )
+        lowest = [one.crystal for one in exploration.run(self.rounds(formula))[:_PROPOSALS]]
+        return [Proposal(crystal.gene.canonical(), "exploration", crystal) for crystal in lowest]
+
+    @cached_property
+    def _loaded(self) -> AnyPotential:
+        return self.potential.make(torch.device("cpu"))
