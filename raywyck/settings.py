@@ -271,7 +271,7 @@ class ScreenSettings(PoolSettings, EngineSettings):
         ge=0,
         le=1000,
         description="Rounds of search for structures that no template has, for each formula. The default is "
-        "up to 12, where its templates are poor.",
+        "none where its templates are good, and up to 0.4 times --candidates.",
     )
     system: Paths = Field([], description="Map this phase diagram, such as Mg-Zr-N. Repeatable.")
     candidates: LargeCount = Field(

@@ -35,10 +35,11 @@ from raywyck.starts.library import load_library, stoichiometry_of
 from raywyck.storage import Location
 
 FULL_SIZES = {"mp20": 1000, "wbm": 200, "large": 200}
-BUDGETS = {"mp20": 32, "wbm": 16, "large": 80}  # candidates for each formula
+BUDGETS = {"mp20": 32, "wbm": 16, "large": 24}  # candidates for each formula
 # So low that hardly a row is a hit, and only each formula's lowest structures are refined and released.
 THRESHOLD = -0.09  # eV/atom
 PER_ENERGY = 25.0  # log odds for each eV/atom; chosen on 1,500 of the validation split
+AT_ONCE = 50  # targets in a run, so that little is lost if one is cut short
 SCORES = "scores.json"
 CLOSE = 0.01  # eV/atom
 
@@ -171,7 +172,7 @@ def main() -> None:
         assert target.cell
         units = len(target.cell.numbers) // sum(stoichiometry_of(target.gene.amounts))
         by_units[units if arguments.kind == "mp20" else 0].append(target)
-    size, totals = MOST_WITHOUT_RAY // options["candidates"], Counter[str]()
+    size, totals = min(MOST_WITHOUT_RAY // options["candidates"], AT_ONCE), Counter[str]()
     for units, own in by_units.items():
         for first in range(0, len(own), size):
             given = {"formula_units": units} if units else {}

@@ -18,7 +18,8 @@ from raywyck.propose.substitution import Limits
 from raywyck.starts.library import Library
 
 _FAVOUR = 6  # how much likelier the group of a good result is drawn
-_UNSEEN = 0.03  # the share of the draws that pays no heed to the library
+_GUESS = 1500  # templates. A library of this size counts as much as a guess that needs none.
+_COMMON_GROUPS, _COMMON = (2, 4, 12, 14, 15, 19, 62, 63), 30  # in that guess, and how much likelier they are
 _LIKE_UNIT = 0.35  # in the logarithm of the atoms in a formula unit
 _LIKE_CHEMISTRY = 2000  # templates; the weight of the one that is so far down the order is a half
 _SMALL_CELL = 24  # atoms. Smaller cells are drawn less, as they have few minima and the library has many.
@@ -30,19 +31,24 @@ class Enumeration:
         self._amounts, self._library, unit = amounts, library, sum(amounts.values())
         groups, units = np.indices((N_GROUPS + 1, limits.max_atoms // unit + 1))
         allowed = limits.allow(groups, units * unit, unit) & (groups > 0) & (units > 0)
-        self._weights = _UNSEEN * _normalised(allowed / units.clip(min=1))  # (groups, formula units)
+        guess = np.where(np.isin(groups, _COMMON_GROUPS), _COMMON, 1) * np.where(
+            np.isin(units, (1, 2, 4)), 3, 1
+        )
+        self._weights = _GUESS * _normalised(allowed * guess / units.clip(min=1))  # (groups, formula units)
         if library:
-            self._weights += _normalised(allowed * _popularity(library, amounts, allowed.shape))
+            self._weights += len(library) * _normalised(
+                allowed * _popularity(library, amounts, allowed.shape)
+            )
 
     def draw(self, n_draws: int, generator: random.Random, favoured: Sequence[Gene] = ()) -> list[Gene]:
-        """Distinct canonical genes. Some draws fail, or repeat another."""
+        """Canonical genes, with repeats. Some draws fail."""
         weights = self._weights.copy()
         weights[[gene.space_group for gene in favoured]] *= _FAVOUR
         if not weights.any():
             return []
         cells = generator.choices(np.argwhere(weights).tolist(), weights[weights > 0].tolist(), k=n_draws)
         drawn = (self._assignment(number, units, generator) for number, units in cells)
-        return list(dict.fromkeys(gene.canonical() for gene in drawn if gene))
+        return [gene.canonical() for gene in drawn if gene]
 
     def _assignment(self, number: int, units: int, generator: random.Random) -> Gene | None:
         """None if the draw runs out of positions that fit. The scarcest element chooses first."""

@@ -15,24 +15,25 @@ import torch
 
 from raywyck.crystal.crystal import Crystal
 from raywyck.crystal.gene import Gene
+from raywyck.crystal.groups import group
 from raywyck.engine.batch import N_STRAINS, Batch, unpack
 from raywyck.engine.evaluation import AnyPotential
 from raywyck.engine.relaxation import Goal, Relaxed, relax
 from raywyck.engine.single_points import evaluate_crystals
 from raywyck.engine.status import Status
-from raywyck.propose.enumeration import Enumeration
+from raywyck.propose.enumeration import Enumeration, n_free_parameters
 from raywyck.starts.packings import random_crystals
 from raywyck.starts.spheres import soft_spheres
 from raywyck.surrogate.fit import Fit
 from raywyck.surrogate.hopping import Landscape, hop
 
 MOST_SITES = 32  # A larger asymmetric unit is too slow to explore.
-_MANY_SITES = 16
+_MANY_SITES, _ENOUGH_FREEDOM = 18, 30
 
 # What a full round does.
-_GENES, _ELITE, _EVALUATED, _RELAXED = 160, 6, 40, 8
+_GENES, _ELITE, _EVALUATED, _RELAXED = 80, 6, 30, 8
 _SHORT_WALK, _LONG_WALK, _ELITE_WALK = 30, 120, 80  # evaluations for each free parameter
-_FIRST_ROUND = 0.1  # of a full one. Each is twice the one before, since the first surrogates are poor.
+_FIRST_ROUND = 0.125  # of a full one. Each is twice the one before, since the first surrogates are poor.
 
 _SEEDS, _FIRST_PACKINGS, _FIRST_RELAXED = 6, 30, 10
 _GLANCE, _CLOSER_LOOK = Goal(max_steps=8), Goal(max_steps=50, least_gain=1e-4)
@@ -40,7 +41,7 @@ _WORTH_A_CLOSER_LOOK = 0.04  # eV/atom above the lowest
 _GAIN_FROM_FORCES = 0.1  # eV/atom that a relaxation gains for a mean square force of 1 eV^2/A^2
 _RATTLE = 0.05  # A; the forces that it causes teach the fit how stiff a minimum is
 _SAME_ENERGY, _SAME_MINIMUM = 0.0003, 0.002  # eV/atom
-_CONFIRMATIONS = 3  # rounds in which fresh genes reach the lowest minimum, after which the search ends
+_CONFIRMATIONS = 3  # full rounds in which fresh genes reach the lowest minimum, after which the search ends
 
 
 class Minimum(NamedTuple):
@@ -70,10 +71,11 @@ class Exploration:
         self._volume = spheres.volume_per_atom(genes[0])
         self._fit = Fit(genes[0].elements, spheres.contacts(genes[0]), self._volume)
         self._begin(genes)
-        given, fresh = list(self._minima), list[float]()  # the latter has each round's lowest
+        given, fresh = list(self._minima), list[float]()  # the latter has each full round's lowest
         for number in range(rounds):
-            found = self._round(min(_FIRST_ROUND * 2**number, 1))
-            fresh.append(min((one.energy for one in found if one.is_fresh), default=np.inf))
+            found = self._round(share := min(_FIRST_ROUND * 2**number, 1))
+            if share == 1:
+                fresh.append(min((one.energy for one in found if one.is_fresh), default=np.inf))
             if sum(energy < self._lowest + _SAME_MINIMUM for energy in fresh) >= _CONFIRMATIONS:
                 break
         return [
@@ -95,7 +97,7 @@ class Exploration:
     def _round(self, share: float) -> list[Minimum]:
         landscape = self._fit.landscape()
         walkers = self._from_random_starts(landscape, self._draw(max(round(share * _GENES), _FIRST_PACKINGS)))
-        for effort, one_in in ((_SHORT_WALK, 3), (_LONG_WALK, 9)):
+        for effort, one_in in ((_SHORT_WALK, 2.5), (_LONG_WALK, 6)):
             walkers.sort(key=_energy)
             going = walkers[: math.ceil(len(walkers) / one_in)]
             walked = hop(landscape, [one.crystal for one in going], share * effort, self._generator)
@@ -111,13 +113,11 @@ class Exploration:
         )
 
     def _draw(self, count: int) -> list[Gene]:
-        """Up to that many, mostly with few sites."""
+        """Up to that many. Walks end lowest in small groups with many free parameters, since such a gene
+        also holds the structures of its supergroups."""
         generator = random.Random(int(self._generator.integers(2**63)))
-        genes = self._enumeration.draw(3 * count, generator)
-        n_sites = np.array([len([*gene]) for gene in genes])
-        # Waiting times that are exponential in the weights give a draw without replacement.
-        turns = self._generator.exponential(np.maximum(n_sites / _MANY_SITES, 1) ** 4)
-        return [genes[i] for i in np.argsort(turns) if n_sites[i] <= MOST_SITES][:count]
+        genes = [g for g in self._enumeration.draw(5 * count, generator) if len([*g]) <= MOST_SITES]
+        return generator.choices(genes, list(map(_promise, genes)), k=count) if genes else []
 
     def _from_random_starts(self, landscape: Landscape, genes: Sequence[Gene]) -> list[Minimum]:
         starts = [
@@ -166,6 +166,11 @@ class Exploration:
         steps = self._generator.normal(0, _RATTLE, (len(batch), batch.n_parameters))
         steps[:, :N_STRAINS] /= 5
         return unpack(crystals, batch.lattice.numpy(), batch.moved(torch.from_numpy(steps)))
+
+
+def _promise(gene: Gene) -> float:
+    freedom = min(n_free_parameters(gene) + 3, _ENOUGH_FREEDOM)
+    return freedom / len(group(gene.space_group).rotations) ** 0.7 / max(len([*gene]) / _MANY_SITES, 1) ** 4
 
 
 def _energy(minimum: Minimum) -> float:

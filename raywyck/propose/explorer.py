@@ -12,13 +12,13 @@ from raywyck.crystal.gene import text_digest
 from raywyck.engine.evaluation import AnyPotential
 from raywyck.potentials.spec import PotentialSpec
 from raywyck.propose.enumeration import Enumeration
-from raywyck.propose.formula_search import SPENT_AFTER_WAVE, FormulaSearch
+from raywyck.propose.formula_search import SPENT_AFTER_WAVE, USUAL_MAX_ATOMS, FormulaSearch
 from raywyck.propose.search import Outcome, Proposal
 from raywyck.propose.substitution import support
 from raywyck.starts.library import MOST_ELEMENTS
 
-# The usual rounds grow as the templates' support falls. These are the corners of that line.
-_SUPPORTS, _ROUNDS = (-8.0, -2.0), (12, 0)
+# The usual rounds, for each candidate of the budget, grow as the templates' support falls between these.
+_SUPPORTS, _ROUNDS = (-8.0, -2.0), (0.4, 0.0)
 _PROPOSALS = 6
 
 
@@ -34,8 +34,11 @@ class Explorer:
             return 0
         if self.given_rounds is not None:
             return self.given_rounds
-        votes = support(self.search.library, amounts, self.search.limits(formula))
-        return int(np.interp(votes, _SUPPORTS, _ROUNDS))
+        limits = self.search.limits(formula)
+        asked_for = sum(amounts.values()) * max(limits.formula_units, default=limits.max_atoms)
+        size = min(asked_for, limits.max_atoms, USUAL_MAX_ATOMS) / USUAL_MAX_ATOMS  # Small cells need fewer.
+        votes = support(self.search.library, amounts, limits)
+        return int(self.search.budget * size * np.interp(votes, _SUPPORTS, _ROUNDS))
 
     def propose(self, formula: str, wave: int, outcomes: Sequence[Outcome]) -> list[Proposal]:
         if wave < len(SPENT_AFTER_WAVE):

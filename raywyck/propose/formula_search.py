@@ -152,7 +152,8 @@ class _Sources:
 
     def enumerated(self) -> Iterator[Proposal]:
         enumeration = Enumeration(self.amounts, self.limits, self.search.library)
-        yield from self._ranked(enumeration.draw(self._n_draws, self.generator, self._best), "enumeration")
+        genes = dict.fromkeys(enumeration.draw(self._n_draws, self.generator, self._best))
+        yield from self._ranked(list(genes), "enumeration")
 
     def _ranked(self, genes: Sequence[Gene], origin: str) -> Iterator[Proposal]:
         merits = self._appraised(genes, "score") - _FREEDOM_PENALTY * np.array(

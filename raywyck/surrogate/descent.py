@@ -14,7 +14,7 @@ _SITE_STIFFNESS, _CELL_STIFFNESS = 5.0, 15.0  # first guesses for one atom, in e
 _GROW, _SHRINK = 1.6, 0.4
 _PATIENCE = 6  # steps over which progress is measured
 _SETTLED = 5e-4  # eV/atom of progress
-_HOPE = 4.0  # times its progress is what a descent may still gain
+_HOPE = 6.0  # times its progress is what a descent may still gain
 
 
 @compiled_loosely

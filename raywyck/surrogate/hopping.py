@@ -26,7 +26,7 @@ from raywyck.surrogate.geometry import (
 )
 
 _MOST_STEPS, _PACKING_STEPS = 150, 12
-_HEAT = 0.02  # eV/atom: a hop that ends this much higher is taken one time in e
+_HEAT = 0.03  # eV/atom: a hop that ends this much higher is taken one time in e
 _SAME_MINIMUM = 0.003  # eV/atom
 _FRESH_STARTS = 2
 _MOST_PARAMETERS = 30  # that add to the length of a walk, since each also makes its steps slower

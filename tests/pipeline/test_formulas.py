@@ -2,8 +2,9 @@
 
 import pytest
 
-from raywyck.starts.library import load_library
+from raywyck.starts.library import Library, load_library
 from raywyck.storage import Location
+from tests.helpers import crystal
 from tests.pipeline.runs import summary, table
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
@@ -30,3 +31,17 @@ def test_clusters_that_chgnet_lets_drift_apart_are_refined_from_their_template(c
     assert cli(*search, "--refine", "nequix", "--refine-weights", nequix_weights)[0] == 0
     (row,) = table(run)
     assert row["status"] == "ok" and abs(row["e_above_hull"]) < 0.005 and row["volume_per_atom"] < 27
+
+
+def test_an_exploration_finds_what_the_templates_lack_and_the_refiner_keeps_it(cli, tmp_path, nequix_weights):
+    library, run = tmp_path / "poor.library", tmp_path / "run"
+    Library.of([("fluorite", crystal(225, "Ca:4a F:8c", 5.5))]).save(Location.of(library))
+    search = ["screen", "--formula", "FeS2", "--candidates", 1, "--max-atoms", 12, "--explore", 4]
+    search += ["--templates", library, "--no-bundled-templates", "--no-release", "--out", run]
+    assert cli(*search, "--refine", "nequix", "--refine-weights", nequix_weights)[0] == 0
+    first, *explored = table(run)
+    assert first["origin"] == "template fluorite" and first["e_above_hull"] > 0.1
+    assert {(row["origin"], row["potential"]) for row in explored} == {("exploration", "nequix-oam-1")}
+    lowest = summary(run)["polymorphs"]["FeS2"][0]
+    assert lowest["relaxed_space_group"] in (58, 205)  # marcasite or pyrite
+    assert abs(lowest["e_above_hull"]) < 0.01

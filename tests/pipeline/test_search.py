@@ -78,3 +78,24 @@ def test_a_low_structure_that_its_refiner_fails_on_is_named(cli, tmp_path, monke
     assert code == 0 and "may have been lower" in " ".join(out.split())
     lost = {"id": "rw-2", "formula": "NaCl", "status": "unsupported_element"}
     assert lost in summary(tmp_path / "run")["lost_polymorphs"]
+
+
+def test_a_slow_wave_that_is_cut_short_keeps_the_targets_that_were_done(tmp_path, monkeypatch):
+    def propose(target, wave, outcomes):
+        if wave:
+            if (tmp_path / f"fail-{target}").exists():
+                raise raywyck.InputError(f"{target} is cut short")
+            return [Proposal(Gene.parse(225, f"{target[:2]}:4a Cl:4b").canonical(), "exploration")]
+        return [Proposal(Gene.parse(221, f"{target[:2]}:1a Cl:1b"), "enumeration")]
+
+    targets, run = ["LiCl", "NaCl", "RbCl"], tmp_path / "run"
+    searched = Searched({"formula": targets}, {}, targets, 2, 1, propose, explored=targets[1:])
+    monkeypatch.setattr("raywyck.propose.registry.PROPOSERS", [lambda request: searched])
+    monkeypatch.setattr("raywyck.pipeline.workers.may_do_without_ray", lambda n_candidates: True)
+    (tmp_path / "fail-RbCl").touch()
+    with pytest.raises(raywyck.InputError, match="RbCl is cut short"):
+        raywyck.screen(run, formula=targets, cpus=1)
+    (tmp_path / "fail-RbCl").rename(tmp_path / "fail-NaCl")
+    raywyck.screen(run, formula=targets, cpus=1)
+    assert [row["formula"] for row in table(run) if row["origin"] == "exploration"] == ["NaCl", "RbCl"]
+    assert sorted(file.name for file in (run / "waves").iterdir()) == ["0.parquet", "1.parquet"]

@@ -13,7 +13,7 @@ from raywyck.crystal.families import expand
 from raywyck.crystal.gene import Gene
 from raywyck.crystal.symmetry import find_gene, with_own_symmetry
 from raywyck.errors import RaywyckError
-from raywyck.propose.enumeration import draw_genes
+from raywyck.propose.enumeration import Enumeration
 from raywyck.propose.proposer import Request
 from raywyck.propose.registry import proposer_for
 from raywyck.propose.regrouping import regroup, reorder
@@ -114,7 +114,9 @@ def test_later_waves_vary_the_lowest_results(proposer):
 
 
 def test_the_enumeration_finds_every_gene_of_a_small_case():
-    genes = draw_genes({20: 1, 9: 2}, Limits(3, space_groups=[221, 225]), 200, random.Random(0))
+    genes = Enumeration({20: 1, 9: 2}, Limits(3, space_groups=[221, 225]), Library()).draw(
+        200, random.Random(0)
+    )
     expected = [(225, "Ca:4a F:8c"), (225, "Ca:4b F:8c")]  # Pm-3m has no way to hold two atoms beside one.
     assert set(genes) == {Gene.parse(*gene).canonical() for gene in expected}
 
