@@ -20,10 +20,12 @@ from typing import Any
 
 import torch
 from core_time import core_seconds
+from guesses import Row, likeliest
 from pymatgen.core.structure_matcher import StructureMatcher
 
 import raywyck
 from raywyck.crystal.crystal import Cell
+from raywyck.crystal.families import expand
 from raywyck.crystal.symmetry import find_gene
 from raywyck.files.cif import read_cif
 from raywyck.files.inputs import Material
@@ -38,12 +40,9 @@ FULL_SIZES = {"mp20": 1000, "wbm": 200, "large": 200}
 BUDGETS = {"mp20": 32, "wbm": 16, "large": 24}  # candidates for each formula
 # So low that hardly a row is a hit, and only each formula's lowest structures are refined and released.
 THRESHOLD = -0.09  # eV/atom
-PER_ENERGY = 25.0  # log odds for each eV/atom; chosen on 1,500 of the validation split
 AT_ONCE = 50  # targets in a run, so that little is lost if one is cut short
 SCORES = "scores.json"
 CLOSE = 0.01  # eV/atom
-
-Row = dict[str, Any]
 
 
 def read_targets(kind: str, file: str) -> list[Material]:
@@ -82,21 +81,14 @@ def refined(rows: Sequence[Row]) -> list[Row]:
     return sorted(kept, key=lambda row: row["energy_per_atom"])
 
 
-def likeliest(rows: Sequence[Row]) -> list[Row]:
-    """The distinct results, by how early each was proposed and by its energy. Many targets are metastable."""
-    merits = [
-        (math.log1p(place) + PER_ENERGY * row["e_above_hull"], place)
-        for place, row in enumerate(rows)
-        if row["e_above_hull"] is not None
+def score_matches(
+    targets: Sequence[Material], found: Sequence[list[Row]], options: dict[str, Any]
+) -> dict[str, list[bool]]:
+    library, units = load_library([options["templates"]], bundled=False), options["formula_units"]
+    ordered = [
+        likeliest(rows, library, expand(target.gene.formula)[0], units)
+        for target, rows in zip(targets, found, strict=True)
     ]
-    distinct: list[Row] = []
-    for row in (rows[place] for _, place in sorted(merits)):
-        if row["unique"] or not distinct:  # A repeat may lead, as the first proposal of its crystal.
-            distinct.append(row)
-    return distinct
-
-
-def score_matches(targets: Sequence[Material], found: Sequence[list[Row]]) -> dict[str, list[bool]]:
     matcher = StructureMatcher(stol=0.5, ltol=0.3, angle_tol=10)
 
     @cache
@@ -109,9 +101,9 @@ def score_matches(targets: Sequence[Material], found: Sequence[list[Row]]) -> di
     guesses = {
         "matched by the first proposal": [rows[:1] for rows in found],
         "matched by the lowest result": [refined(rows)[:1] for rows in found],
-        "matched by one guess": [likeliest(rows)[:1] for rows in found],
+        "matched by one guess": [rows[:1] for rows in ordered],
         "matched by the first twenty proposals": [rows[:20] for rows in found],
-        "matched by twenty guesses": [likeliest(rows)[:20] for rows in found],
+        "matched by twenty guesses": [rows[:20] for rows in ordered],
     }
     return {name: list(map(any_matches, targets, rows)) for name, rows in guesses.items()}
 
@@ -141,7 +133,11 @@ def scored(targets: Sequence[Material], out: Location, options: dict[str, Any], 
         costs = {"targets": len(targets), "core-seconds": round(sum(spent.values()))}
         found = [rows[target.gene.formula] for target in targets]
         weights = options["refine_weights"]
-        scores = score_matches(targets, found) if kind == "mp20" else score_energies(targets, found, weights)
+        scores = (
+            score_matches(targets, found, options)
+            if kind == "mp20"
+            else score_energies(targets, found, weights)
+        )
         (out / SCORES).write_json(costs | {name: sum(successes) for name, successes in scores.items()})
     return (out / SCORES).read_json()
 
