@@ -66,6 +66,14 @@ def survey(
     return standing.append_column("unique", pa.array(unique))
 
 
+def reference_phases_of(setup: Setup, standing: pa.Table, systems: Sequence[str] = ()) -> list[Phase]:
+    """The deciding reference's, within the rows' chemical systems and those named, such as Mg-Zr-N."""
+    formulas = standing["formula"].drop_null().unique().to_pylist()
+    return phases_within(
+        setup.deciding.reference.hull, formulas + [name.replace("-", "") for name in systems]
+    )
+
+
 def write_table(
     executor: Executor,
     history: History,
@@ -75,7 +83,6 @@ def write_table(
     reference_phases: Sequence[Phase],
     out: Location,
 ) -> Tally:
-    """`reference_phases` are the deciding reference's, within the run's chemical systems."""
     final = _final_rows(history, setup, standing, proposed.searched, reference_phases, proposed.round_ends)
     schema, parts = final.schema, _into_parts(proposed.shards, executor)
     tally = Tally(setup.settings.threshold)
@@ -98,8 +105,7 @@ def hits_best_first(
     searched: Collection[System],
 ) -> np.ndarray:
     """The hits' indices, in the order in which the summary would list them if the run ended here."""
-    formulas = standing["formula"].drop_null().unique().to_pylist()
-    phases = phases_within(setup.deciding.reference.hull, formulas)
+    phases = reference_phases_of(setup, standing)
     final, parts = _final_rows(history, setup, standing, searched, phases), _into_parts(shards, executor)
 
     def hits_of(part: int) -> pa.Table:

@@ -10,7 +10,7 @@ from raywyck.pipeline.executor import Executor
 from raywyck.pipeline.known import load_known
 from raywyck.pipeline.local import LocalWorkers
 from raywyck.pipeline.propose import Proposed, propose
-from raywyck.pipeline.reduce import write_table
+from raywyck.pipeline.reduce import reference_phases_of, write_table
 from raywyck.pipeline.search import propose_waves
 from raywyck.pipeline.workers import workers_for
 from raywyck.progress import busy
@@ -26,7 +26,7 @@ from raywyck.runs.earlier import resolve_reference
 from raywyck.runs.finished import mark_finished, versions
 from raywyck.runs.folder import claimed
 from raywyck.runs.migration import migrate, with_defaults_of_its_time
-from raywyck.runs.phases import phases_within, write_phases
+from raywyck.runs.phases import write_phases
 from raywyck.runs.results import FORMAT, PHASES, TABLE, checked_parquet
 from raywyck.settings import ScreenSettings
 from raywyck.stability.hull import Phase
@@ -65,10 +65,8 @@ def run_workflow(settings: ScreenSettings, local: LocalWorkers, command: str | N
                 executor, stages, setup, proposed.shards, proposed.count, seconds, proposed.searched
             )
             with timed(seconds, "reduce"):
-                formulas = standing["formula"].drop_null().unique().to_pylist()
-                if settings.system and isinstance(proposer, Searched):
-                    formulas += [system.replace("-", "") for system in proposer.targets]
-                phases = phases_within(setup.deciding.reference.hull, formulas)
+                systems = proposer.targets if settings.system and isinstance(proposer, Searched) else ()
+                phases = reference_phases_of(setup, standing, systems)
                 write_phases(results / PHASES, phases)
                 tally = write_table(executor, history, setup, proposed, standing, phases, results / TABLE)
                 add_dft_columns(run, results / TABLE)

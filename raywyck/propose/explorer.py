@@ -43,17 +43,18 @@ class Explorer:
     def propose(self, formula: str, wave: int, outcomes: Sequence[Outcome]) -> list[Proposal]:
         if wave < len(SPENT_AFTER_WAVE):
             return self.search.propose(formula, wave, outcomes)
-        from raywyck.propose.exploration import Exploration  # slow to import, and most searches never need it
+        from raywyck.propose.exploration import explore  # slow to import, and most searches never need it
 
         (amounts,) = expand(formula)
         ends = sorted(outcomes, key=lambda outcome: outcome.energy_per_atom or 0.0)
-        exploration = Exploration(
+        found = explore(
             [outcome.crystal for outcome in ends if outcome.crystal],
             Enumeration(amounts, self.search.limits(formula), self.search.library),
             self._loaded,
+            self.rounds(formula),
             np.random.default_rng([self.search.seed, text_digest(formula) % 2**64]),
         )
-        lowest = [one.crystal for one in exploration.run(self.rounds(formula))[:_PROPOSALS]]
+        lowest = [one.crystal for one in found[:_PROPOSALS]]
         return [Proposal(crystal.gene.canonical(), "exploration", crystal) for crystal in lowest]
 
     @cached_property

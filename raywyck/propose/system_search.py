@@ -55,7 +55,7 @@ class SystemSearch:
         most_tries = math.ceil(_TRIES_PER_MISSED_PHASE[wave] * budget)
         first = self._for_missed(system, tried, count, most_tries) if wave else self._known_crystals(system)
         first = first[:count]
-        return first + list(itertools.islice(self._explored(system, tried, first), count - len(first)))
+        return first + list(itertools.islice(self._promising(system, tried, first), count - len(first)))
 
     def _known_crystals(self, system: str) -> list[Proposal]:
         """The reference's stable phases that are templates, so that the results' hull starts complete."""
@@ -83,7 +83,7 @@ class SystemSearch:
                 proposals += search.propose(reduced_formula(dict(counts)), len(FORMULA_WAVES) - 1, own)
         return proposals
 
-    def _explored(
+    def _promising(
         self, system: str, tried: Mapping[Counts, Sequence[Outcome]], chosen: Sequence[Proposal]
     ) -> Iterator[Proposal]:
         """Substitutions that are neither tried nor `chosen`, the most promising first."""

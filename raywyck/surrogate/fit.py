@@ -149,10 +149,9 @@ class Fit:
         splines = np.zeros((count, n_kinds, n_kinds, _N_SPLINES))
         forms = np.zeros((count, n_kinds, _N_DEGREES, n_channels, n_channels))
         room = room_to_place(frame), room_to_sum(frame, n_kinds).moments
-        for step, *sums in zip(_NUDGE * np.eye(count, count - 1, -1), splines, forms, strict=True):
-            if not _sum_factors(
-                self._basis, self._cutoff, frame, step, *room, *sums, self._closest, self._fullest
-            ):
+        for i, step in enumerate(_NUDGE * np.eye(count, count - 1, -1)):
+            results = splines[i], forms[i], self._closest, self._fullest
+            if not _sum_factors(self._basis, self._cutoff, frame, step, *room, *results):
                 return None
         parts = splines[:, *self._pairs], forms[..., *self._entries], np.full(count, len(frame.positions))
         factors = np.hstack([part.reshape(count, -1) for part in parts])

@@ -62,10 +62,11 @@ def hop(
     lattices, frames = batch.lattice.numpy().copy(), list(frames_of(batch, elements))
     energies = []
     for crystal, frame in zip(crystals, frames, strict=True):
-        letters = np.array([LETTERS.index(letter) for _, letter in crystal.gene])
         budget = int(effort * min(frame.n_parameters - N_STRAINS, _MOST_PARAMETERS))
         room = _twin(frame), _twin(frame), room_to_place(frame), room_to_sum(frame, len(elements))
-        energies.append(_walk(landscape, frame, letters, budget, scatter, must_leave, generator, *room))
+        energies.append(
+            _walk(landscape, frame, _letters(crystal), budget, scatter, must_leave, generator, *room)
+        )
     moved = unpack(crystals, lattices, batch)
     return [(e, _with_kinds(c, frame.kinds)) for e, c, frame in zip(energies, moved, frames, strict=True)]
 
@@ -78,8 +79,11 @@ def _twin(frame: Frame) -> Frame:
 
 def _with_kinds(crystal: Crystal, kinds: Integers) -> Crystal:
     """Exchanges are between sites of one letter, so they keep the gene and only reorder its sites."""
-    order = np.lexsort(([LETTERS.index(letter) for _, letter in crystal.gene], kinds))
-    return Crystal(crystal.gene, crystal.lattice, crystal.coordinates[order])
+    return Crystal(crystal.gene, crystal.lattice, crystal.coordinates[np.lexsort((_letters(crystal), kinds))])
+
+
+def _letters(crystal: Crystal) -> Integers:
+    return np.array([LETTERS.index(letter) for _, letter in crystal.gene])
 
 
 @compiled_loosely

@@ -7,7 +7,7 @@ from pymatgen.core.structure_matcher import StructureMatcher
 from raywyck.crystal.families import expand
 from raywyck.potentials.registry import PotentialChoice
 from raywyck.propose.enumeration import Enumeration
-from raywyck.propose.exploration import Exploration
+from raywyck.propose.exploration import explore
 from raywyck.propose.explorer import Explorer
 from raywyck.propose.formula_search import FormulaSearch
 from raywyck.propose.substitution import Limits
@@ -15,17 +15,17 @@ from raywyck.stages.relaxer import RelaxSettings
 from raywyck.starts.library import Library, load_library
 
 
-def explore(formula, limits, potential, rounds, seeds=()):
+def explored(formula, limits, potential, rounds, seeds=()):
     (amounts,) = expand(formula)
     library = load_library().where(lambda name, own, elements: own != formula)
     enumeration = Enumeration(amounts, limits, library)
-    return Exploration(seeds, enumeration, potential, np.random.default_rng(0)).run(rounds)
+    return explore(seeds, enumeration, potential, rounds, np.random.default_rng(0))
 
 
 def test_forsterite_is_found_from_its_formula_alone(relaxer):
     forsterite = next(c for c in load_library().crystals_of("Mg2SiO4") if c.gene.space_group == 62)
     (true,) = relaxer([[forsterite]], RelaxSettings())
-    found = explore("Mg2SiO4", Limits(formula_units=[4]), relaxer.potential, 8)
+    found = explored("Mg2SiO4", Limits(formula_units=[4]), relaxer.potential, 8)
     assert [one.energy for one in found] == sorted(one.energy for one in found)
     assert found[0].energy == pytest.approx(true.energy_per_atom, abs=0.003)
     structures = (crystal.primitive().to_pymatgen() for crystal in (found[0].crystal, forsterite))
@@ -34,21 +34,21 @@ def test_forsterite_is_found_from_its_formula_alone(relaxer):
 
 def test_it_keeps_to_the_limits_repeats_itself_and_leaves_out_its_seeds(potential):
     limits = Limits(formula_units=[2], space_groups=range(16, 231))
-    found, again = (explore("MgF2", limits, potential, 2) for _ in range(2))
+    found, again = (explored("MgF2", limits, potential, 2) for _ in range(2))
     assert [one.crystal.to_json() for one in found] == [one.crystal.to_json() for one in again]
     assert all(one.crystal.gene.n_atoms == 6 and one.crystal.gene.space_group >= 16 for one in found)
-    others = explore("MgF2", limits, potential, 2, [found[0].crystal])
+    others = explored("MgF2", limits, potential, 2, [found[0].crystal])
     assert others and others[0].energy > found[0].energy + 0.0003
 
 
 def test_it_ends_early_once_fresh_starts_keep_reaching_the_lowest(potential):
-    few, endless = (explore("NaCl", Limits(max_atoms=2), potential, rounds) for rounds in (10, 1000))
+    few, endless = (explored("NaCl", Limits(max_atoms=2), potential, rounds) for rounds in (10, 1000))
     assert [one.energy for one in few] == [one.energy for one in endless]
 
 
 def test_a_formula_that_no_allowed_gene_fits_gives_nothing(potential):
-    assert explore("MgF2", Limits(max_atoms=3, space_groups=[221]), potential, 2) == []
-    assert explore("C37H41", Limits(max_atoms=78, space_groups=[1]), potential, 2) == []
+    assert explored("MgF2", Limits(max_atoms=3, space_groups=[221]), potential, 2) == []
+    assert explored("C37H41", Limits(max_atoms=78, space_groups=[1]), potential, 2) == []
 
 
 def test_the_usual_rounds_follow_the_templates_the_budget_and_the_cell(model):
