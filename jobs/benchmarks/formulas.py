@@ -37,10 +37,14 @@ from raywyck.starts.library import load_library, stoichiometry_of
 from raywyck.storage import Location
 
 FULL_SIZES = {"mp20": 1000, "wbm": 200, "large": 200}
-BUDGETS = {"mp20": 32, "wbm": 16, "large": 24}  # candidates for each formula
+BUDGETS = {"mp20": 32, "wbm": 16, "large": 20}  # candidates for each formula
 # So low that hardly a row is a hit, and only each formula's lowest structures are refined and released.
 THRESHOLD = -0.09  # eV/atom
-AT_ONCE = 50  # targets in a run, so that little is lost if one is cut short
+AT_ONCE = {
+    "mp20": 50,
+    "wbm": 100,
+    "large": 25,
+}  # targets in a run, so that little is lost if one is cut short
 SCORES = "scores.json"
 CLOSE = 0.01  # eV/atom
 
@@ -168,7 +172,7 @@ def main() -> None:
         assert target.cell
         units = len(target.cell.numbers) // sum(stoichiometry_of(target.gene.amounts))
         by_units[units if arguments.kind == "mp20" else 0].append(target)
-    size, totals = min(MOST_WITHOUT_RAY // options["candidates"], AT_ONCE), Counter[str]()
+    size, totals = min(MOST_WITHOUT_RAY // options["candidates"], AT_ONCE[arguments.kind]), Counter[str]()
     for units, own in by_units.items():
         for first in range(0, len(own), size):
             given = {"formula_units": units} if units else {}

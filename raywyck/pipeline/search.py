@@ -38,6 +38,7 @@ def propose_waves(executor: Executor, searched: Searched, setup: Setup) -> Propo
             run.check_proposal_method(searched.method)
             candidates = _next_wave(executor, searched, wave, outcomes, count)
             if not (count or len(candidates)):
+                run.parts_of_wave(wave).remove()
                 continue  # nothing is stored, so the folder stays free for other settings
             run.store(run.wave(wave), candidates)
             run.parts_of_wave(wave).remove()
@@ -76,7 +77,7 @@ def _next_wave(
 
 
 def _explored(executor: Executor, task: Callable[[int], pa.Table], count: int, wave: int) -> list[pa.Table]:
-    """Each target's list is stored as it comes, so that a run that is cut short loses little."""
+    """The targets' lists are stored in turn, so that a run that is cut short loses little."""
     files = [executor.run.parts_of_wave(wave) / f"{number}.parquet" for number in range(count)]
     lists = {
         number: part

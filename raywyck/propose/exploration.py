@@ -7,7 +7,7 @@ far. The potential evaluates the lowest of them, and relaxes those that still lo
 
 import math
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,35 +23,37 @@ from raywyck.engine.relaxation import Goal, Relaxed, relax
 from raywyck.engine.single_points import Point, evaluate_crystals
 from raywyck.engine.status import Status
 from raywyck.propose.enumeration import Enumeration, n_free_parameters
+from raywyck.propose.search import distinct_by_energy
 from raywyck.starts.packings import random_crystals
 from raywyck.starts.spheres import soft_spheres
 from raywyck.surrogate.fit import Fit
 from raywyck.surrogate.hopping import Landscape, hop
 
 _MOST_SITES = 32  # A larger asymmetric unit is too slow to explore.
-_MANY_SITES = 18  # Genes with more are drawn less.
-_ENOUGH_FREEDOM = 30  # free parameters. Genes with fewer are drawn less too.
+_MANY_SITES = 18  # Genes with more are drawn far less.
+_ENOUGH_FREEDOM = 30  # free parameters. Genes with fewer are drawn less, though never not at all.
+_PER_LOG_ORDER = 0.7  # A gene's chance falls with this power of the order of its point group.
 
 # In a full round: the fresh genes, the walks from the lowest minima, and the potential's work.
-_GENES, _RETURNS, _EVALUATED, _RELAXED = 80, 6, 30, 8
+_GENES, _RESTARTS, _EVALUATED, _RELAXED = 80, 6, 30, 8
 # Evaluations for each free parameter. One fresh gene in 2.5 gets the first walk, and one in 6 the second.
-_FRESH_WALKS, _RETURNING_WALK = ((30, 2.5), (120, 6)), 80
-_FIRST_ROUND = 0.125  # of a full one. Each is twice the one before, since the first surrogates are poor.
+_FRESH_WALKS, _RESTARTED_WALK = ((30, 2.5), (120, 6)), 80
+_FIRST_ROUND = 0.125  # of a full one's walks. They double in each round, since the first surrogates are poor.
 
-# The first fit sees so many seeds and random packings. The second numbers are those that are relaxed.
-_SEEDS, _SEEDS_RELAXED = 24, 6
+# The first fit sees this many seeds and random packings, and the potential relaxes this many of them.
+_SEEDS, _SEEDS_RELAXED = 24, 4
 _PACKINGS, _PACKINGS_RELAXED = 30, 10
 
-_GLANCE, _CLOSER_LOOK = Goal(max_steps=8), Goal(max_steps=50, least_gain=1e-4)
-_WORTH_A_CLOSER_LOOK = 0.04  # eV/atom above the lowest
+_FEW_STEPS, _TO_THE_END = Goal(max_steps=8), Goal(max_steps=50, least_gain=1e-4)
+_FINISHED_WITHIN = 0.04  # eV/atom above the lowest
 _GAIN_FROM_FORCES = 0.1  # eV/atom that a relaxation gains for a mean square force of 1 eV^2/A^2
-_RATTLE = 0.05  # A; the forces that it causes teach the fit how stiff a minimum is
-_SAME_ENERGY, _SAME_MINIMUM = 0.0003, 0.002  # eV/atom
+_RATTLE = 0.05  # A; the forces that it causes show the fit how stiff a minimum is
+_SAME_ENERGY, _NEARLY_SAME_ENERGY = 0.0003, 0.002  # eV/atom
 _CONFIRMATIONS = 3  # full rounds in which fresh genes reach the lowest minimum, after which the search ends
 
 
 class Minimum(NamedTuple):
-    energy: float  # eV/atom
+    energy_per_atom: float
     crystal: Crystal
     is_fresh: bool = False  # It was reached from a random start, not from an earlier minimum.
 
@@ -63,30 +65,32 @@ def explore(
     rounds: int,
     generator: Generator,
 ) -> list[Minimum]:
-    """The distinct minima that it finds beyond those of `seeds`, the formula's results so far.
+    """The distinct minima that it finds beyond those of the lowest `seeds`, the formula's results so far.
 
     Both lists have the lowest first.
     """
     if not (genes := _draw(enumeration, _PACKINGS, generator)):
         return []
-    search = _Exploration(genes[0], potential, generator)
+    search = _State(genes[0], potential, generator)
     known = search.begin([seed for seed in seeds if len(seed.coordinates) <= _MOST_SITES], genes)
     fresh = []  # the lowest energy of each full round's fresh genes
     for number in range(rounds):
         share = min(_FIRST_ROUND * 2**number, 1)
         found = search.round(_draw(enumeration, max(round(share * _GENES), _PACKINGS), generator), share)
         if share == 1:
-            fresh.append(min((one.energy for one in found if one.is_fresh), default=np.inf))
-        if sum(energy < search.lowest + _SAME_MINIMUM for energy in fresh) >= _CONFIRMATIONS:
+            fresh.append(min((one.energy_per_atom for one in found if one.is_fresh), default=np.inf))
+        if sum(energy < search.lowest + _NEARLY_SAME_ENERGY for energy in fresh) >= _CONFIRMATIONS:
             break
     return [
         one
-        for one in _distinct(search.minima, _SAME_ENERGY)
-        if all(abs(one.energy - old.energy) > _SAME_ENERGY for old in known)
+        for one in distinct_by_energy(search.minima, _SAME_ENERGY)
+        if all(abs(one.energy_per_atom - old.energy_per_atom) > _SAME_ENERGY for old in known)
     ]
 
 
-class _Exploration:
+class _State:
+    """The fit and the minima so far."""
+
     def __init__(self, any_gene: Gene, potential: AnyPotential, generator: Generator) -> None:
         self._potential, self._generator, spheres = potential, generator, soft_spheres()
         self._volume = spheres.volume_per_atom(any_gene)
@@ -95,12 +99,12 @@ class _Exploration:
 
     @property
     def lowest(self) -> float:
-        return min((one.energy for one in self.minima), default=np.inf)
+        return min((one.energy_per_atom for one in self.minima), default=np.inf)
 
     def begin(self, seeds: Sequence[Crystal], genes: Sequence[Gene]) -> list[Minimum]:
         """Gives the fit its first crystals, and returns the seeds' minima."""
         packed = [one.crystal for one in self._from_random_starts(self._fit.packing_only(), genes)]
-        nearer = [end.crystal for end in relax(packed[:_PACKINGS_RELAXED], self._potential, _GLANCE)]
+        nearer = [end.crystal for end in relax(packed[:_PACKINGS_RELAXED], self._potential, _FEW_STEPS)]
         self._evaluate(packed + nearer + self._rattled(seeds[:_SEEDS]))
         return self._relax([Minimum(np.nan, seed) for seed in seeds[:_SEEDS_RELAXED]])
 
@@ -108,15 +112,15 @@ class _Exploration:
         landscape = self._fit.landscape()
         walkers = self._from_random_starts(landscape, genes)
         for effort, one_in in _FRESH_WALKS:
-            walkers.sort(key=_energy)
+            walkers.sort(key=lambda one: one.energy_per_atom)
             going = walkers[: math.ceil(len(walkers) / one_in)]
             walked = hop(landscape, [one.crystal for one in going], share * effort, self._generator)
             walkers[: len(going)] = [Minimum(*end, is_fresh=True) for end in walked]
-        if best := _distinct(self.minima, _SAME_MINIMUM)[: 3 * _RETURNS]:
-            chosen = [best[int(len(best) * draw**2)].crystal for draw in self._generator.random(_RETURNS)]
-            walked = hop(landscape, chosen, share * _RETURNING_WALK, self._generator, must_leave=True)
+        if best := distinct_by_energy(self.minima, _NEARLY_SAME_ENERGY)[: 3 * _RESTARTS]:
+            chosen = [best[int(len(best) * draw**2)].crystal for draw in self._generator.random(_RESTARTS)]
+            walked = hop(landscape, chosen, share * _RESTARTED_WALK, self._generator, must_leave=True)
             walkers += [Minimum(*end) for end in walked]
-        lowest = _distinct(walkers, _SAME_ENERGY)[:_EVALUATED]
+        lowest = distinct_by_energy(walkers, _SAME_ENERGY)[:_EVALUATED]
         order = np.argsort(self._evaluate([one.crystal for one in lowest]))
         return self._relax([lowest[i] for i in order[: round(max(share, 0.5) * _RELAXED)]])
 
@@ -128,21 +132,20 @@ class _Exploration:
         return [Minimum(energy, crystal, is_fresh=True) for energy, crystal in ends if energy < np.inf]
 
     def _evaluate(self, crystals: Sequence[Crystal]) -> list[float]:
-        """Teaches the fit, and returns a guess at the energy that each would relax to."""
+        """Adds them to the fit, and returns a guess at the energy that each would relax to."""
         points = evaluate_crystals(crystals, self._potential)
         self._fit.add(crystals, points)
         return list(map(_likely_energy, crystals, points))
 
     def _relax(self, starts: Sequence[Minimum]) -> list[Minimum]:
         """Those that stay high get a few steps only."""
-        ends = relax([one.crystal for one in starts], self._potential, _GLANCE)
+        ends = relax([one.crystal for one in starts], self._potential, _FEW_STEPS)
         ceiling = (
-            min([self.lowest, *(end.energy_per_atom for end in ends if _is_sound(end))])
-            + _WORTH_A_CLOSER_LOOK
+            min([self.lowest, *(end.energy_per_atom for end in ends if _is_sound(end))]) + _FINISHED_WITHIN
         )
         low = [i for i, end in enumerate(ends) if _is_sound(end) and end.energy_per_atom < ceiling]
         for i, end in zip(
-            low, relax([ends[i].crystal for i in low], self._potential, _CLOSER_LOOK), strict=True
+            low, relax([ends[i].crystal for i in low], self._potential, _TO_THE_END), strict=True
         ):
             ends[i] = end
         found = [
@@ -173,7 +176,11 @@ def _draw(enumeration: Enumeration, count: int, generator: Generator) -> list[Ge
 def _promise(gene: Gene) -> float:
     """Walks end lowest in small groups with many parameters, which also hold their supergroups' crystals."""
     freedom = min(n_free_parameters(gene) + 3, _ENOUGH_FREEDOM)
-    return freedom / len(group(gene.space_group).rotations) ** 0.7 / max(len([*gene]) / _MANY_SITES, 1) ** 4
+    return (
+        freedom
+        / len(group(gene.space_group).rotations) ** _PER_LOG_ORDER
+        / max(len([*gene]) / _MANY_SITES, 1) ** 4
+    )
 
 
 def _likely_energy(crystal: Crystal, point: Point) -> float:
@@ -184,18 +191,5 @@ def _likely_energy(crystal: Crystal, point: Point) -> float:
     )
 
 
-def _energy(minimum: Minimum) -> float:
-    return minimum.energy
-
-
 def _is_sound(end: Relaxed) -> bool:
     return end.status in (Status.OK, Status.NOT_CONVERGED)
-
-
-def _distinct(minima: Iterable[Minimum], tolerance: float) -> list[Minimum]:
-    """Lowest first, judged by their energies alone."""
-    kept: list[Minimum] = []
-    for one in sorted(minima, key=_energy):
-        if one.energy < np.inf and (not kept or one.energy > kept[-1].energy + tolerance):
-            kept.append(one)
-    return kept

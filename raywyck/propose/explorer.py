@@ -13,13 +13,13 @@ from raywyck.engine.evaluation import AnyPotential
 from raywyck.potentials.spec import PotentialSpec
 from raywyck.propose.enumeration import Enumeration
 from raywyck.propose.formula_search import SPENT_AFTER_WAVE, USUAL_MAX_ATOMS, FormulaSearch
-from raywyck.propose.search import Outcome, Proposal
+from raywyck.propose.search import Outcome, Proposal, distinct_by_energy
 from raywyck.propose.substitution import support
-from raywyck.starts.library import MOST_ELEMENTS
 
 # The usual rounds, for each candidate of the budget, grow as the templates' support falls between these.
 _SUPPORTS, _ROUNDS = (-8.0, -2.0), (0.4, 0.0)
 _PROPOSALS = 6
+_MOST_ELEMENTS = 7  # The surrogate's coefficients grow with the cube of their number.
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Explorer:
 
     def rounds(self, formula: str) -> int:
         (amounts,) = expand(formula)
-        if len(amounts) > MOST_ELEMENTS or not amounts.keys() <= self.potential.elements:
+        if len(amounts) > _MOST_ELEMENTS or not amounts.keys() <= self.potential.elements:
             return 0
         if self.given_rounds is not None:
             return self.given_rounds
@@ -46,9 +46,8 @@ class Explorer:
         from raywyck.propose.exploration import explore  # slow to import, and most searches never need it
 
         (amounts,) = expand(formula)
-        ends = sorted(outcomes, key=lambda outcome: outcome.energy_per_atom or 0.0)
         found = explore(
-            [outcome.crystal for outcome in ends if outcome.crystal],
+            [outcome.crystal for outcome in distinct_by_energy(outcomes) if outcome.crystal],
             Enumeration(amounts, self.search.limits(formula), self.search.library),
             self._loaded,
             self.rounds(formula),

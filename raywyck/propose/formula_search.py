@@ -24,7 +24,7 @@ from raywyck.propose.model import Model
 from raywyck.propose.regrouping import regroup, reorder
 from raywyck.propose.sampling import faults
 from raywyck.propose.scoring import appraise
-from raywyck.propose.search import Outcome, Proposal
+from raywyck.propose.search import Outcome, Proposal, distinct_by_energy
 from raywyck.propose.substitution import Limits, substitute
 from raywyck.propose.variation import vary
 from raywyck.starts.library import Library, stoichiometry_of
@@ -42,7 +42,6 @@ _RANKER_WEIGHT = 10.0  # log odds for each eV/atom of a template's predicted ene
 _SIZE_PENALTY = 0.03  # log odds for each atom of a template's cell
 _FREEDOM_PENALTY = 0.1  # log odds for each free parameter that a random start has to get right
 _N_BEST = 4  # results that are varied, and that steer the VAE and the enumeration
-_SAME_MINIMUM = 0.001  # eV/atom
 _LATENT_NOISE = 0.7
 _DRAWS_PER_CANDIDATE = 10  # of the VAE, and of the enumeration
 
@@ -182,13 +181,7 @@ class _Sources:
     @cached_property
     def _lowest(self) -> list[Outcome]:
         """Each in another minimum."""
-        ends = [(o.energy_per_atom, i) for i, o in enumerate(self.outcomes) if o.energy_per_atom is not None]
-        lowest, last = [], -math.inf
-        for energy, index in sorted(ends):
-            if energy > last + _SAME_MINIMUM:
-                lowest.append(self.outcomes[index])
-                last = energy
-        return lowest[:_N_BEST]
+        return distinct_by_energy(self.outcomes)[:_N_BEST]
 
     @property
     def _best(self) -> list[Gene]:

@@ -1,12 +1,15 @@
 """The kind of proposer that searches for named targets, in waves that each see the results before them."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from raywyck.crystal.crystal import Crystal
 from raywyck.crystal.gene import Gene
 from raywyck.stability.hull import System
+
+SAME_MINIMUM = 0.001  # eV/atom
 
 
 @dataclass(frozen=True)
@@ -40,3 +43,22 @@ class Searched:
     systems: frozenset[System] = frozenset()  # those for which it counts as a rival search
     # These targets get one more wave, for which `propose` takes about a minute each.
     explored: Sequence[str] = ()
+
+
+class _HasEnergy(Protocol):
+    @property
+    def energy_per_atom(self) -> float | None: ...
+
+
+Result = TypeVar("Result", bound=_HasEnergy)
+
+
+def distinct_by_energy(results: Iterable[Result], tolerance: float = SAME_MINIMUM) -> list[Result]:
+    """Lowest first, and each over `tolerance` above the one before. Those without an energy are left out."""
+    ends = [(one.energy_per_atom, one) for one in results if one.energy_per_atom is not None]
+    kept, last = [], -math.inf
+    for energy, one in sorted(ends, key=lambda end: end[0]):
+        if last + tolerance < energy < math.inf:
+            kept.append(one)
+            last = energy
+    return kept

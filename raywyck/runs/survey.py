@@ -46,7 +46,6 @@ def _standing(rows: Sequence[Row], deciding: str | None = None) -> pa.Table:
     derived = {
         "novel": [bool(row.description and row.description.novel) for row in rows],
         "is_decided": [row.potential == deciding for row in rows],
-        "is_explored": [row.origin == "exploration" for row in rows],
     }
     copied = {name: [getattr(row, name) for row in rows] for name in STANDING.names if name not in derived}
     return pa.table(copied | derived, STANDING)

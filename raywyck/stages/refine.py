@@ -63,9 +63,9 @@ def _starts_of_a_search(rows: Sequence[Row], on_step: OnStep) -> list[Starts]:
     starts: list[Starts] = []
     for row in rows:
         result, start = row.parsed_crystal(), Crystal.from_json(row.start) if row.start else None
-        if start and (
-            row.origin == "exploration" or result.volume_per_atom > _MOST_SWELLING * start.volume_per_atom
-        ):
+        if start and row.is_explored:
             result = with_own_symmetry(start.primitive())
+        elif start and result.volume_per_atom > _MOST_SWELLING * start.volume_per_atom:
+            result = start
         starts.append([result])
     return starts

@@ -81,6 +81,10 @@ class Row:
         return input_key(self.space_group, self.sites, self.crystal)
 
     @property
+    def is_explored(self) -> bool:
+        return self.origin == "exploration"
+
+    @property
     def phase(self) -> Phase:
         assert self.formula and self.energy_per_atom is not None
         return parse_formula(self.formula), self.energy_per_atom

@@ -64,7 +64,7 @@ def random_crystal(gene: Gene, volume_per_atom: float, generator: np.random.Gene
 def random_crystals(
     gene: Gene, volume_per_atom: float, count: int, generator: np.random.Generator
 ) -> list[Crystal]:
-    """None, if PyXtal finds no lattice of that volume."""
+    """Empty if PyXtal finds no lattice of that volume."""
     from pyxtal.msg import VolumeError
 
     try:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from raywyck.compiled import compiled_loosely
+from raywyck.compiled import compiled
 from raywyck.crystal.groups import Floats
 from raywyck.engine.batch import N_STRAINS
 from raywyck.surrogate.energy import Sums, Surrogate, energy
@@ -14,14 +14,14 @@ _SITE_STIFFNESS, _CELL_STIFFNESS = 5.0, 15.0  # first guesses for one atom, in e
 _GROW, _SHRINK = 1.6, 0.4
 _PATIENCE = 6  # steps over which progress is measured
 _SETTLED = 5e-4  # eV/atom of progress
-_HOPE = 6.0  # times its progress is what a descent may still gain
+_FURTHER_GAIN = 6.0  # times its progress is the most that a descent is expected to gain
 
 
-@compiled_loosely
+@compiled
 def descend(
     model: Surrogate, frame: Frame, step: Floats, placed: Placed, sums: Sums, most_steps: int, ceiling: float
 ) -> tuple[float, int]:
-    """BFGS, which changes `step`. It gives up once it cannot hope to end under `ceiling`.
+    """BFGS, which changes `step`. It gives up once it is unlikely to end under `ceiling`.
 
     Returns the energy per atom, and the number of evaluations.
     """
@@ -32,7 +32,7 @@ def descend(
     for count in range(most_steps):
         history[count] = lowest
         progress = history[count - _PATIENCE] - lowest if count >= _PATIENCE else np.inf
-        if not np.isfinite(lowest) or progress < _SETTLED or lowest - _HOPE * progress > ceiling:
+        if not np.isfinite(lowest) or progress < _SETTLED or lowest - _FURTHER_GAIN * progress > ceiling:
             return lowest, count + 1
         _multiply(inverse, gradient, move)
         longest = 1e-12
@@ -53,7 +53,7 @@ def descend(
     return lowest, most_steps + 1
 
 
-@compiled_loosely
+@compiled
 def _first_inverse_hessian(frame: Frame) -> Floats:
     inverse = np.zeros((frame.n_parameters, frame.n_parameters))
     for site, n_atoms in enumerate(frame.multiplicities):
@@ -64,16 +64,17 @@ def _first_inverse_hessian(frame: Frame) -> Floats:
     return inverse
 
 
-@compiled_loosely
+@compiled
 def _multiply(matrix: Floats, vector: Floats, product: Floats) -> None:
+    """For a symmetric matrix. Summed row after row, it runs on vector instructions."""
+    product.fill(0)
     for i in range(len(vector)):
-        total = 0.0
+        factor = vector[i]
         for j in range(len(vector)):
-            total += matrix[i, j] * vector[j]
-        product[i] = total
+            product[j] += matrix[i, j] * factor
 
 
-@compiled_loosely
+@compiled
 def _learn(inverse: Floats, move: Floats, before: Floats, after: Floats) -> None:
     """Updates the inverse Hessian from the gradients at a move's ends, unless the energy curved downwards."""
     n, curvature, expected = len(move), 0.0, 0.0
@@ -87,5 +88,6 @@ def _learn(inverse: Floats, move: Floats, before: Floats, after: Floats) -> None
     if curvature > 1e-10:
         for i in range(n):
             along = ((1 + expected / curvature) * move[i] - pulled[i]) / curvature
+            across = move[i] / curvature
             for j in range(n):
-                inverse[i, j] += along * move[j] - move[i] / curvature * pulled[j]
+                inverse[i, j] += along * move[j] - across * pulled[j]

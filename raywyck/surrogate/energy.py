@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raywyck.compiled import compiled_loosely
+from raywyck.compiled import compiled
 from raywyck.crystal.groups import Floats
 from raywyck.surrogate.geometry import Frame, Placed, find_neighbours, gradient_by_step, place
 
@@ -19,7 +19,7 @@ DEGREES = np.array([0, 1, 1, 1, 2, 2, 2, 2, 2, 2])
 N_MOMENTS = len(DEGREES)
 SPACING = 0.02  # A, between the rows of a table
 
-_ROOT_2 = 2**0.5
+_ROWS_PER_A, _ROOT_2, _ROOT_HALF = 1 / SPACING, 2**0.5, 0.5**0.5  # Multiplying is quicker than dividing.
 
 
 class Surrogate(NamedTuple):
@@ -48,16 +48,16 @@ def room_to_sum(frame: Frame, n_kinds: int) -> Sums:
     return Sums(moments, by_moment, np.empty_like(frame.positions), np.empty((3, 3)))
 
 
-@compiled_loosely
+@compiled
 def look_up(tables: Floats, kind: int, other: int, distance: float, function: int) -> tuple[float, float]:
     """The value and the slope. Between two rows the slope is linear."""
-    index = np.uint64(distance / SPACING)
+    index = np.uint64(distance * _ROWS_PER_A)
     beyond, slope = distance - index * SPACING, tables[kind, other, index, function, 1]
-    change = (tables[kind, other, index + np.uint64(1), function, 1] - slope) * beyond / SPACING
+    change = (tables[kind, other, index + np.uint64(1), function, 1] - slope) * beyond * _ROWS_PER_A
     return tables[kind, other, index, function, 0] + (slope + change / 2) * beyond, slope + change
 
 
-@compiled_loosely
+@compiled
 def sum_moments(tables: Floats, frame: Frame, site: int, count: int, placed: Placed, moments: Floats) -> None:
     """Over the `count` neighbours that have just been found."""
     kinds, atom_sites, neighbours, vectors = frame.kinds, frame.atom_sites, placed.neighbours, placed.vectors
@@ -81,7 +81,7 @@ def sum_moments(tables: Floats, frame: Frame, site: int, count: int, placed: Pla
             moments[c, 9] += weight * y * z * _ROOT_2
 
 
-@compiled_loosely
+@compiled
 def _energy_of_moments(model: Surrogate, kind: int, moments: Floats, by_moment: Floats) -> float:
     forms, capacities, crowding, total = model.forms, model.capacities, model.crowding, 0.0
     by_moment.fill(0)
@@ -99,7 +99,7 @@ def _energy_of_moments(model: Surrogate, kind: int, moments: Floats, by_moment: 
     return total
 
 
-@compiled_loosely
+@compiled
 def energy(
     model: Surrogate, frame: Frame, step: Floats, placed: Placed, sums: Sums, gradient: Floats
 ) -> float:
@@ -140,13 +140,14 @@ def energy(
                 if not weight:
                     break
                 # The moments of degree 2 as a symmetric matrix, times the direction.
-                qx = by[c, 4] * x + (by[c, 7] * y + by[c, 8] * z) / _ROOT_2
-                qy = by[c, 5] * y + (by[c, 7] * x + by[c, 9] * z) / _ROOT_2
-                qz = by[c, 6] * z + (by[c, 8] * x + by[c, 9] * y) / _ROOT_2
+                qx = by[c, 4] * x + (by[c, 7] * y + by[c, 8] * z) * _ROOT_HALF
+                qy = by[c, 5] * y + (by[c, 7] * x + by[c, 9] * z) * _ROOT_HALF
+                qz = by[c, 6] * z + (by[c, 8] * x + by[c, 9] * y) * _ROOT_HALF
                 along += slope * (by[c, 0] + (by[c, 1] + qx) * x + (by[c, 2] + qy) * y + (by[c, 3] + qz) * z)
-                gx += weight / distance * (by[c, 1] + 2 * qx)
-                gy += weight / distance * (by[c, 2] + 2 * qy)
-                gz += weight / distance * (by[c, 3] + 2 * qz)
+                turning = weight / distance
+                gx += turning * (by[c, 1] + 2 * qx)
+                gy += turning * (by[c, 2] + 2 * qy)
+                gz += turning * (by[c, 3] + 2 * qz)
             along -= gx * x + gy * y + gz * z  # A direction can only turn.
             gx, gy, gz = n_atoms * (gx + along * x), n_atoms * (gy + along * y), n_atoms * (gz + along * z)
             by_atom[atom, 0] += gx

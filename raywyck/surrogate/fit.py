@@ -14,7 +14,7 @@ from scipy.integrate import cumulative_trapezoid
 from scipy.interpolate import BSpline
 from scipy.linalg import block_diag, cho_factor, cho_solve
 
-from raywyck.compiled import compiled_loosely
+from raywyck.compiled import compiled
 from raywyck.crystal.crystal import Crystal
 from raywyck.crystal.groups import Floats
 from raywyck.engine.batch import N_STRAINS, Batch
@@ -178,7 +178,7 @@ def _observed(frame: Frame, point: Point) -> tuple[Floats, Floats]:
     return np.r_[point.energy, gradient], np.r_[_ENERGY_ERROR * n_atoms, errors]
 
 
-@compiled_loosely
+@compiled
 def _sum_factors(
     basis: Floats,
     cutoff: float,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from raywyck.compiled import compiled_loosely
+from raywyck.compiled import compiled
 from raywyck.crystal.groups import Floats
 from raywyck.engine.batch import N_STRAINS, Batch
 
@@ -68,7 +68,7 @@ def room_to_place(frame: Frame) -> Placed:
     return Placed(deformation, lattice, inverse, positions, fractions, neighbours, vectors)
 
 
-@compiled_loosely
+@compiled
 def times(vector: Vector, matrix: Floats) -> Vector:
     x, y, z = vector
     return (
@@ -78,12 +78,12 @@ def times(vector: Vector, matrix: Floats) -> Vector:
     )
 
 
-@compiled_loosely
+@compiled
 def row(array: Floats, index: int) -> Vector:
     return array[index, 0], array[index, 1], array[index, 2]
 
 
-@compiled_loosely
+@compiled
 def _invert(matrix: Floats, inverse: Floats) -> float:
     """Returns the determinant. NumPy would take longer than all the rest of `place`."""
     for i in range(3):
@@ -97,7 +97,7 @@ def _invert(matrix: Floats, inverse: Floats) -> float:
     return determinant
 
 
-@compiled_loosely
+@compiled
 def place(frame: Frame, step: Floats, placed: Placed) -> float:
     """Takes a step in the free parameters, and returns the cell's volume."""
     deformation, lattice, inverse, positions, fractions, _, _ = placed
@@ -126,7 +126,7 @@ def place(frame: Frame, step: Floats, placed: Placed) -> float:
     return volume
 
 
-@compiled_loosely
+@compiled
 def gradient_by_step(frame: Frame, placed: Placed, by_atom: Floats, virial: Floats, gradient: Floats) -> None:
     """The chain rule through `place`. It overwrites `placed.inverse`."""
     directions, columns, turns, strains = frame.directions, frame.columns, frame.atom_rotations, frame.strains
@@ -144,7 +144,7 @@ def gradient_by_step(frame: Frame, placed: Placed, by_atom: Floats, virial: Floa
             gradient[k] += x * strains[k, i, 0] + y * strains[k, i, 1] + z * strains[k, i, 2]
 
 
-@compiled_loosely
+@compiled
 def find_neighbours(site: int, cutoff: float, placed: Placed) -> int:
     """Returns how many there are, or -1 if the cell is too flat or too crowded."""
     _, lattice, inverse, _, fractions, neighbours, vectors = placed
@@ -182,7 +182,8 @@ def find_neighbours(site: int, cutoff: float, placed: Placed) -> int:
             a += 1
     for i in range(count):
         vectors[3, i] = distance = np.sqrt(vectors[3, i] + 1e-12)
-        vectors[0, i] /= distance
-        vectors[1, i] /= distance
-        vectors[2, i] /= distance
+        per_length = 1 / distance
+        vectors[0, i] *= per_length
+        vectors[1, i] *= per_length
+        vectors[2, i] *= per_length
     return count

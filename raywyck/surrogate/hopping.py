@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.random import Generator
 
-from raywyck.compiled import compiled_loosely
+from raywyck.compiled import compiled
 from raywyck.crystal.crystal import Crystal
 from raywyck.crystal.groups import LETTERS, Floats
 from raywyck.engine.batch import N_STRAINS, Batch, unpack
@@ -27,13 +27,14 @@ from raywyck.surrogate.geometry import (
 
 _MOST_STEPS, _PACKING_STEPS = 150, 12
 _HEAT = 0.03  # eV/atom: a hop that ends this much higher is taken one time in e
-_SAME_MINIMUM = 0.003  # eV/atom
+_LEFT_HOME = 0.003  # eV/atom; two descents into one minimum differ by less
 _FRESH_STARTS = 2
 _MOST_PARAMETERS = 30  # that add to the length of a walk, since each also makes its steps slower
 _ANYWHERE = 30.0  # A; a shake of this size puts a site at a random place
 _NEW_PLACE = 1.8  # A from where a site was
 _PLACES_TRIED = 12
-_SCATTER, _INTO_HOLES, _EXCHANGE, _SHAKE_ALL, _SHAKE_AROUND = range(5)
+_N_HOPS = 4  # kinds of move, apart from scattering
+_INTO_HOLES, _EXCHANGE, _SHAKE_ALL, _SHAKE_AROUND, _SCATTER = range(_N_HOPS + 1)
 
 
 class Landscape(NamedTuple):
@@ -86,7 +87,7 @@ def _letters(crystal: Crystal) -> Integers:
     return np.array([LETTERS.index(letter) for _, letter in crystal.gene])
 
 
-@compiled_loosely
+@compiled
 def _walk(
     landscape: Landscape,
     best: Frame,
@@ -109,7 +110,7 @@ def _walk(
     lowest, home = (np.inf, present) if must_leave else (present, np.inf)
     fresh_starts = _FRESH_STARTS if scatter else 0
     while fresh_starts > 0 or spent < budget:
-        move = _SCATTER if fresh_starts > 0 else _INTO_HOLES + _below(_SHAKE_AROUND, generator)
+        move = _SCATTER if fresh_starts > 0 else _below(_N_HOPS, generator)
         fresh_starts -= 1
         _copy(current, trial)
         if _move(move, landscape, trial, letters, step, placed, generator):
@@ -122,13 +123,13 @@ def _walk(
         if found < ceiling:
             present = found
             _copy(trial, current)
-            if found < lowest and abs(found - home) > _SAME_MINIMUM:
+            if found < lowest and abs(found - home) > _LEFT_HOME:
                 lowest = found
                 _copy(trial, best)
     return lowest
 
 
-@compiled_loosely
+@compiled
 def _move(
     move: int,
     landscape: Landscape,
@@ -163,20 +164,20 @@ def _move(
     return move != _INTO_HOLES and size > 0.75
 
 
-@compiled_loosely
+@compiled
 def _below(end: int, generator: Generator) -> int:
     """Numba takes seconds to compile `generator.integers`."""
     return int(end * generator.random())
 
 
-@compiled_loosely
+@compiled
 def _shake(frame: Frame, site: int, size: float, step: Floats, generator: Generator) -> None:
     for column in frame.columns[site]:
         if column >= N_STRAINS:
             step[column] = size * generator.standard_normal()
 
 
-@compiled_loosely
+@compiled
 def _exchange(kinds: Integers, letters: Integers, generator: Generator) -> bool:
     """Of two sites that have one letter and different kinds. False if it draws no such pair."""
     for _ in range(4 * len(kinds)):
@@ -187,7 +188,7 @@ def _exchange(kinds: Integers, letters: Integers, generator: Generator) -> bool:
     return False
 
 
-@compiled_loosely
+@compiled
 def _into_a_hole(
     spheres: Surrogate, frame: Frame, site: int, step: Floats, placed: Placed, generator: Generator
 ) -> None:
@@ -208,7 +209,7 @@ def _into_a_hole(
         step[column] = best[column]
 
 
-@compiled_loosely
+@compiled
 def _is_where_it_was(frame: Frame, site: int, placed: Placed) -> bool:
     for atom in range(len(frame.atom_sites)):
         if frame.atom_sites[atom] == site:
@@ -223,7 +224,7 @@ def _is_where_it_was(frame: Frame, site: int, placed: Placed) -> bool:
     return False
 
 
-@compiled_loosely
+@compiled
 def _take(frame: Frame, step: Floats, scale: float, placed: Placed) -> None:
     """Moves the frame by the step, which becomes zero, and scales its lengths."""
     place(frame, step, placed)
@@ -232,7 +233,7 @@ def _take(frame: Frame, step: Floats, scale: float, placed: Placed) -> None:
     step.fill(0)
 
 
-@compiled_loosely
+@compiled
 def _copy(source: Frame, target: Frame) -> None:
     _put(source.lattice, 1.0, target.lattice)
     _put(source.positions, 1.0, target.positions)
@@ -240,7 +241,7 @@ def _copy(source: Frame, target: Frame) -> None:
         target.kinds[site] = kind
 
 
-@compiled_loosely
+@compiled
 def _put(source: Floats, scale: float, target: Floats) -> None:
     """Numba takes seconds to compile an assignment to a slice."""
     for i in range(len(source)):

@@ -26,8 +26,8 @@ def test_forsterite_is_found_from_its_formula_alone(relaxer):
     forsterite = next(c for c in load_library().crystals_of("Mg2SiO4") if c.gene.space_group == 62)
     (true,) = relaxer([[forsterite]], RelaxSettings())
     found = explored("Mg2SiO4", Limits(formula_units=[4]), relaxer.potential, 8)
-    assert [one.energy for one in found] == sorted(one.energy for one in found)
-    assert found[0].energy == pytest.approx(true.energy_per_atom, abs=0.003)
+    assert [one.energy_per_atom for one in found] == sorted(one.energy_per_atom for one in found)
+    assert found[0].energy_per_atom == pytest.approx(true.energy_per_atom, abs=0.003)
     structures = (crystal.primitive().to_pymatgen() for crystal in (found[0].crystal, forsterite))
     assert StructureMatcher().fit(*structures)
 
@@ -38,12 +38,12 @@ def test_it_keeps_to_the_limits_repeats_itself_and_leaves_out_its_seeds(potentia
     assert [one.crystal.to_json() for one in found] == [one.crystal.to_json() for one in again]
     assert all(one.crystal.gene.n_atoms == 6 and one.crystal.gene.space_group >= 16 for one in found)
     others = explored("MgF2", limits, potential, 2, [found[0].crystal])
-    assert others and others[0].energy > found[0].energy + 0.0003
+    assert others and others[0].energy_per_atom > found[0].energy_per_atom + 0.0003
 
 
 def test_it_ends_early_once_fresh_starts_keep_reaching_the_lowest(potential):
     few, endless = (explored("NaCl", Limits(max_atoms=2), potential, rounds) for rounds in (10, 1000))
-    assert [one.energy for one in few] == [one.energy for one in endless]
+    assert [one.energy_per_atom for one in few] == [one.energy_per_atom for one in endless]
 
 
 def test_a_formula_that_no_allowed_gene_fits_gives_nothing(potential):

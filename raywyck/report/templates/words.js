@@ -70,7 +70,7 @@ const COLUMNS = {
   lowest_frequency: ["Lowest frequency", "In THz, and negative if imaginary. A stable crystal has zero, from its acoustic modes."],
   phonon_detail: ["No phonons because", "Why the phonon calculation gave no result. That says nothing about stability."],
   relaxed_sites: ["Sites", "The Wyckoff sites of the relaxed crystal."],
-  origin: ["Proposed by", "The generator (vae), a template (a known crystal that lent its geometry), an enumeration of sites, a variation on a low result, a rival search, or the user."],
+  origin: ["Proposed by", "The generator (vae), a template (a known crystal that lent its geometry), an enumeration of sites, a variation on a low result, an exploration of new structure types, a rival search, or the user."],
   release: ["Without symmetry", "Its atoms were shaken and relaxed with no symmetry. It stayed, or it lowered into the crystal shown, or that failed."],
   novel_against: ["Judged new against", "The sources of known crystals, and what a crystal must share with one of their entries to be known."],
   new_formula: ["New formula", "No known crystal has this composition."],
