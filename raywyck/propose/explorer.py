@@ -18,6 +18,7 @@ from raywyck.propose.substitution import support
 
 # The usual rounds, for each candidate of the budget, grow as the templates' support falls between these.
 _SUPPORTS, _ROUNDS = (-8.0, -2.0), (0.4, 0.0)
+_SHARE_OF_A_SMALL_CELL = 0.5  # of those rounds. With fewer, it would seldom get as far as a full round.
 _PROPOSALS = 6
 _MOST_ELEMENTS = 7  # The surrogate's coefficients grow with the cube of their number.
 
@@ -36,7 +37,7 @@ class Explorer:
             return self.given_rounds
         limits = self.search.limits(formula)
         asked_for = sum(amounts.values()) * max(limits.formula_units, default=limits.max_atoms)
-        size = min(asked_for, limits.max_atoms, USUAL_MAX_ATOMS) / USUAL_MAX_ATOMS  # Small cells need fewer.
+        size = np.clip(min(asked_for, limits.max_atoms) / USUAL_MAX_ATOMS, _SHARE_OF_A_SMALL_CELL, 1)
         votes = support(self.search.library, amounts, limits)
         return int(self.search.budget * size * np.interp(votes, _SUPPORTS, _ROUNDS))
 

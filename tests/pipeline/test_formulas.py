@@ -45,3 +45,10 @@ def test_an_exploration_finds_what_the_templates_lack_and_the_refiner_keeps_it(c
     lowest = summary(run)["polymorphs"]["FeS2"][0]
     assert lowest["relaxed_space_group"] in (58, 205)  # marcasite or pyrite
     assert abs(lowest["e_above_hull"]) < 0.01
+
+
+def test_a_search_that_no_gene_fits_leaves_its_folder_free(cli, tmp_path):
+    search = ["screen", "--formula", "Fe2O3", "--max-atoms", 5, "--explore", 1, "--out", tmp_path]
+    code, _, err = cli(*search, "--space-groups", 230)
+    assert code and "no structure of Fe2O3" in err
+    assert not [file for file in tmp_path.rglob("*") if file.is_file()]

@@ -13,6 +13,7 @@ from raywyck.propose.formula_search import FormulaSearch
 from raywyck.propose.substitution import Limits
 from raywyck.stages.relaxer import RelaxSettings
 from raywyck.starts.library import Library, load_library
+from raywyck.surrogate.fit import Fit
 
 
 def explored(formula, limits, potential, rounds, seeds=()):
@@ -41,9 +42,11 @@ def test_it_keeps_to_the_limits_repeats_itself_and_leaves_out_its_seeds(potentia
     assert others and others[0].energy_per_atom > found[0].energy_per_atom + 0.0003
 
 
-def test_it_ends_early_once_fresh_starts_keep_reaching_the_lowest(potential):
-    few, endless = (explored("NaCl", Limits(max_atoms=2), potential, rounds) for rounds in (10, 1000))
-    assert [one.energy_per_atom for one in few] == [one.energy_per_atom for one in endless]
+def test_it_ends_once_three_full_rounds_have_reached_the_lowest(potential, monkeypatch):
+    fits, landscape = [], Fit.landscape
+    monkeypatch.setattr(Fit, "landscape", lambda fit: fits.append(fit) or landscape(fit))
+    explored("NaCl", Limits(max_atoms=2), potential, 20)
+    assert 6 <= len(fits) < 10  # One for each round, and the first three are not full.
 
 
 def test_a_formula_that_no_allowed_gene_fits_gives_nothing(potential):
@@ -59,5 +62,5 @@ def test_the_usual_rounds_follow_the_templates_the_budget_and_the_cell(model):
     assert rounds("NaCl", load_library()) == 0 and rounds("NaCl", load_library(), given=3) == 3
     assert rounds("K7Nb3P5S23", load_library()) > 0 == rounds("K7Nb3P5S23", load_library(), given=0)
     assert [rounds("NaCl", Library(), budget) for budget in (2, 20, 40)] == [0, 8, 16]
-    assert rounds("NaCl", Library(), max_atoms=16) == 4
+    assert [rounds("NaCl", Library(), max_atoms=atoms) for atoms in (4, 32, 48)] == [8, 8, 12]
     assert rounds("LiNaKRbFClBrI", Library(), given=3) == 0  # The fit would be too large.
