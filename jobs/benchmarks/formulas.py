@@ -6,7 +6,8 @@
 
 Each table has the columns `material_id` and `cif`, and WBM also `e_above_hull`. The targets are the first N
 of a seeded shuffle, and the formulas of all that the full benchmark has are hidden. The bundled ranker is
-left out, since it has seen MP's crystals and Nequix's energies for many others. For MP-20 so is the VAE.
+left out, since it has seen MP's crystals and Nequix's energies for many others. For MP-20 so is the VAE,
+and the guesses are ordered with a ranker that is fitted to the templates of the training split.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from typing import Any
 
 import torch
 from core_time import core_seconds
+from gene_ranker import GeneRanker
 from guesses import Row, likeliest
 from pymatgen.core.structure_matcher import StructureMatcher
 
@@ -40,11 +42,7 @@ FULL_SIZES = {"mp20": 1000, "wbm": 200, "large": 200}
 BUDGETS = {"mp20": 32, "wbm": 16, "large": 20}  # candidates for each formula
 # So low that hardly a row is a hit, and only each formula's lowest structures are refined and released.
 THRESHOLD = -0.09  # eV/atom
-AT_ONCE = {
-    "mp20": 50,
-    "wbm": 100,
-    "large": 25,
-}  # targets in a run, so that little is lost if one is cut short
+AT_ONCE = {"mp20": 50, "wbm": 100, "large": 25}  # targets in a run, so that a cut loses little
 SCORES = "scores.json"
 CLOSE = 0.01  # eV/atom
 
@@ -85,12 +83,17 @@ def refined(rows: Sequence[Row]) -> list[Row]:
     return sorted(kept, key=lambda row: row["energy_per_atom"])
 
 
+@cache
+def ranker_of(templates: str) -> GeneRanker:
+    return GeneRanker(load_library([templates], bundled=False))
+
+
 def score_matches(
     targets: Sequence[Material], found: Sequence[list[Row]], options: dict[str, Any]
 ) -> dict[str, list[bool]]:
-    library, units = load_library([options["templates"]], bundled=False), options["formula_units"]
+    ranker, units = ranker_of(options["templates"]), options["formula_units"]
     ordered = [
-        likeliest(rows, library, expand(target.gene.formula)[0], units)
+        likeliest(rows, ranker, expand(target.gene.formula)[0], units)
         for target, rows in zip(targets, found, strict=True)
     ]
     matcher = StructureMatcher(stol=0.5, ltol=0.3, angle_tol=10)
