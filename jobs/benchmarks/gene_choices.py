@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 from ase.data import covalent_radii
+from numpy.typing import ArrayLike
 
 from raywyck.crystal.gene import Gene
 from raywyck.crystal.groups import Floats, group
@@ -52,7 +53,7 @@ class _Voters:
         costs, is_kept = replacement_costs()[self.replaced, self.elements], self.replaced == self.elements
         keeps_the_rest = is_kept.sum(axis=1, keepdims=True) - is_kept == len(self.elements) - 1
         weights = np.exp(self.scores - np.logaddexp.reduce(self.scores))
-        columns = [
+        columns: list[ArrayLike] = [
             [self.gene.amounts[z] / self.gene.n_atoms for z in self.elements],
             np.log([len(self.leader.letters[slot]) for slot in self.leader_slots]),
             *(costs[0], weights @ costs, costs.min(axis=0)),
