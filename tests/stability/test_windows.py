@@ -78,7 +78,9 @@ def test_real_compounds_have_pymatgens_element_profile(formula, height):
     energy = height - hull.energies_above([(amounts, 0)])[0]
     (window,) = windows([(amounts, energy)], hull, "Li")
     own = entry(amounts, min(energy, energy - height - 1e-8))
-    diagram = PhaseDiagram([*(entry(*phase) for phase in phases_within(hull, [formula])), own])
+    # The hull's fractions are rounded, and pymatgen's profile can fail on a phase that is 1e-13 off its line.
+    phases = [(parse_formula(formula_of(shares)), e) for shares, e in phases_within(hull, [formula])]
+    diagram = PhaseDiagram([*(entry(*phase) for phase in phases), own])
     steps = diagram.get_element_profile(Element("Li"), own.composition)
     volts = [steps[0]["chempot"] - step["chempot"] for step in steps]
     low = next(i for i, step in enumerate(steps) if step["evolution"] < 1e-6)

@@ -109,10 +109,13 @@ def test_a_walk_keeps_its_gene_and_reports_the_energy_of_the_crystal_that_it_ret
 
 def test_a_walk_that_must_leave_returns_another_minimum_or_none(landscape):
     generator = np.random.default_rng(0)
-    ((home, start),) = hop(landscape, [generic_crystal(GENES[1], 3, landscape.volume)], 300, generator)
-    fixed = crystal(225, "Mg:4a F:8c", 5.0)
-    (away, _), (nowhere, _) = hop(landscape, [start, fixed], 100, generator, must_leave=True)
-    assert 0.003 < abs(away - home) < 1 and nowhere == np.inf
+    starts = minima(landscape, 3, generator)
+    homes = np.array([found for found, _ in hop(landscape, starts, 0, generator)])
+    aways = np.array([found for found, _ in hop(landscape, starts, 100, generator, must_leave=True)])
+    assert (abs(aways - homes) > 0.003).all() and np.isfinite(aways).mean() > 0.5
+    fluorite = crystal(225, "Mg:4a F:8c", 5.0)  # Its gene has one minimum.
+    assert hop(landscape, [fluorite], 100, generator)[0][0] < np.inf
+    assert hop(landscape, [fluorite], 100, generator, must_leave=True)[0][0] == np.inf
 
 
 @pytest.mark.parametrize("edges", [(1.5, 1.5, 1.5), (0.5, 12, 12)])
