@@ -21,6 +21,7 @@ _FAVOUR = 6  # how much likelier the group of a good result is drawn
 _PRIOR_WEIGHT = 1500  # templates. A library of this size counts as much as the prior, which needs none.
 _COMMON_GROUPS = (2, 4, 12, 14, 15, 19, 62, 63)
 _COMMON_FAVOUR = 30  # how much likelier they are in the prior
+_USUAL_UNITS, _USUAL_FAVOUR = (1, 2, 4), 3  # likewise, for the formula units in a primitive cell
 _LIKE_UNIT = 0.35  # in the logarithm of the atoms in a formula unit
 _LIKE_CHEMISTRY = 2000  # templates; the weight of the one that is so far down the order is a half
 _SMALL_CELL = 24  # atoms. Smaller cells are drawn less, as they have few minima and the library has many.
@@ -32,16 +33,12 @@ class Enumeration:
         self._amounts, self._library, unit = amounts, library, sum(amounts.values())
         groups, units = np.indices((N_GROUPS + 1, limits.max_atoms // unit + 1))
         allowed = limits.allow(groups, units * unit, unit) & (groups > 0) & (units > 0)
-        prior = np.where(np.isin(groups, _COMMON_GROUPS), _COMMON_FAVOUR, 1) * np.where(
-            np.isin(units, (1, 2, 4)), 3, 1
-        )
-        self._weights = _PRIOR_WEIGHT * _normalised(
-            allowed * prior / units.clip(min=1)
-        )  # (groups, formula units)
+        prior = allowed * np.where(np.isin(groups, _COMMON_GROUPS), _COMMON_FAVOUR, 1)
+        prior *= np.where(np.isin(units, _USUAL_UNITS), _USUAL_FAVOUR, 1)
+        self._weights = _PRIOR_WEIGHT * _normalised(prior / units.clip(min=1))  # (groups, formula units)
         if library:
-            self._weights += len(library) * _normalised(
-                allowed * _popularity(library, amounts, allowed.shape)
-            )
+            popularity = allowed * _popularity(library, amounts, allowed.shape)
+            self._weights += len(library) * _normalised(popularity)
 
     def draw(self, n_draws: int, generator: random.Random, favoured: Sequence[Gene] = ()) -> list[Gene]:
         """Canonical genes, with repeats. Some draws fail."""
